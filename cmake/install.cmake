@@ -1,0 +1,15 @@
+# Headers, the library, and the files that find_package and pkg-config read.
+include(CMakePackageConfigHelpers)
+set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/wspool)
+
+install(DIRECTORY include/wspool DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+install(TARGETS wspool EXPORT wspool LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR})
+install(EXPORT wspool NAMESPACE wspool:: FILE wspoolConfig.cmake DESTINATION ${package_dir})
+write_basic_package_version_file(wspoolConfigVersion.cmake COMPATIBILITY SameMajorVersion)
+install(FILES ${PROJECT_BINARY_DIR}/wspoolConfigVersion.cmake DESTINATION ${package_dir})
+
+# Relative to the .pc file, because `cmake --install --prefix` chooses the prefix later.
+file(RELATIVE_PATH include_from_lib "${CMAKE_INSTALL_FULL_LIBDIR}"
+     "${CMAKE_INSTALL_FULL_INCLUDEDIR}")
+configure_file(cmake/wspool.pc.in wspool.pc @ONLY)
+install(FILES ${PROJECT_BINARY_DIR}/wspool.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)

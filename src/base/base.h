@@ -1,0 +1,86 @@
+/* Branch hints, checked arithmetic, bookkeeping memory and sizes as text. */
+#ifndef WSPI_BASE_H
+#define WSPI_BASE_H
+
+#include <wspool/wspool.h>
+
+#define WSPI_LIKELY(x) __builtin_expect(!!(x), 1)
+#define WSPI_UNLIKELY(x) __builtin_expect(!!(x), 0)
+#define WSPI_NOINLINE __attribute__((noinline))
+#define WSPI_INLINE static inline __attribute__((always_inline))
+#define WSPI_COUNT(array) (sizeof(array) / sizeof((array)[0]))
+
+#define WSPI_KIB ((size_t)1 << 10)
+#define WSPI_MIB ((size_t)1 << 20)
+
+/* No request is larger, so that adding padding and alignment to one cannot overflow. */
+#define WSPI_MAX_BYTES (SIZE_MAX / 4)
+
+/* Sets the error and has the value `status`, in a form that static analysis can follow. */
+#define WSPI_FAIL(status, ...) (wsp_set_error(status, __VA_ARGS__), (status))
+
+/* The failure of a function that was given NULL for `what`. */
+#define WSPI_NULL_ARGUMENT(what) WSPI_FAIL(WSP_E_INVALID, "%s: %s is NULL", __func__, what)
+
+/* Counts this thread's failures, to tell whether a callback set one. */
+unsigned wspi_error_count(void);
+
+static inline size_t wspi_min(size_t a, size_t b) {
+    return a < b ? a : b;
+}
+static inline size_t wspi_max(size_t a, size_t b) {
+    return a > b ? a : b;
+}
+static inline bool wspi_is_pow2(uint64_t x) {
+    return x && !(x & (x - 1));
+}
+static inline unsigned wspi_log2(uint64_t x) {
+    return 63u - (unsigned)__builtin_clzll(x);
+}
+static inline size_t wspi_round_up(size_t x, size_t pow2) {
+    return (x + pow2 - 1) & ~(pow2 - 1);
+}
+static inline size_t wspi_round_down(size_t x, size_t pow2) {
+    return x & ~(pow2 - 1);
+}
+
+/* These return false on overflow. */
+static inline bool wspi_add(size_t a, size_t b, size_t *sum) {
+    return !__builtin_add_overflow(a, b, sum);
+}
+static inline bool wspi_mul(size_t a, size_t b, size_t *product) {
+    return !__builtin_mul_overflow(a, b, product);
+}
+
+static inline uint64_t wspi_mix(uint64_t hash, uint64_t value) {
+    hash = (hash ^ value) * 0x9E3779B97F4A7C15u;
+    return hash ^ (hash >> 32);
+}
+
+/* All bookkeeping memory comes from these, so that tests can fail any one call. On failure
+ * they set WSP_E_OUT_OF_MEMORY and return NULL. Release with free(). */
+void *wspi_calloc(size_t count, size_t size);
+void *wspi_realloc(void *old, size_t count, size_t size);
+char *wspi_strdup(const char *text);
+
+/* Makes room for `needed` items by doubling. `items` is the address of the array's pointer. */
+bool wspi_grow(void *items, size_t *capacity, size_t needed, size_t size);
+
+/* For tests: the nth bookkeeping allocation from now fails, once; 0 disarms. Returns what was
+ * left of the previous countdown, which is 0 if its failure happened. */
+size_t wspi_fail_allocation(size_t nth);
+
+/* "1.5 GiB". Use as wspi_size_text(n).text within one expression. */
+typedef struct {
+    char text[24];
+} wspi_text;
+wspi_text wspi_size_text(uint64_t bytes);
+
+/* Copies a caller's struct that starts with struct_size into ours. Members it lacks become 0;
+ * NULL gives all zeros. Members we lack must be 0, or the call is WSP_E_UNSUPPORTED. */
+wsp_status wspi_struct_in(void *ours, size_t our_size, const void *theirs, const char *type);
+
+/* The reverse: fills the caller's struct up to its struct_size, which is kept. */
+wsp_status wspi_struct_out(void *theirs, const void *ours, size_t our_size, const char *type);
+
+#endif

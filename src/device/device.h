@@ -1,0 +1,63 @@
+/* A device: an operations table with its defaults filled in, and a reference count.
+ *
+ * Call the table through the wrappers here. They keep drivers from being called at exit or in
+ * a forked child, and make sure that every failure has a message. */
+#ifndef WSPI_DEVICE_H
+#define WSPI_DEVICE_H
+
+#include "base/base.h"
+
+#include <stdatomic.h>
+
+struct wsp_device {
+    wsp_device_ops ops;
+    atomic_size_t references;
+    unsigned long process; /* the one that opened it */
+    char name[48];
+};
+
+wsp_device *wspi_device_retain(wsp_device *device);
+
+/* Whether work can still be queued when a call returns. */
+static inline bool wspi_device_has_streams(const wsp_device *device) {
+    return device->ops.fence_record != NULL;
+}
+
+static inline bool wspi_device_is_host_memory(const wsp_device *device) {
+    return device->ops.flags & WSP_DEVICE_HOST_MEMORY;
+}
+
+/* WSP_E_DEVICE once the driver must be left alone. Calls that give something back then do
+ * nothing, and calls that wait succeed at once. */
+wsp_status wspi_device_usable(const wsp_device *device);
+
+/* WSP_E_OUT_OF_MEMORY, or whichever error the callback set. */
+wsp_status wspi_device_alloc(wsp_device *device, size_t bytes, size_t alignment, uintptr_t *out);
+void wspi_device_free(wsp_device *device, uintptr_t address, size_t bytes);
+wsp_status wspi_device_reserve(wsp_device *device, size_t bytes, uintptr_t *out);
+void wspi_device_unreserve(wsp_device *device, uintptr_t address, size_t bytes);
+wsp_status wspi_device_map(wsp_device *device, uintptr_t address, size_t bytes);
+void wspi_device_unmap(wsp_device *device, uintptr_t address, size_t bytes);
+
+wsp_status wspi_device_zero(wsp_device *device, void *ptr, size_t bytes, void *stream);
+wsp_status wspi_device_copy(wsp_device *device, void *to, const void *from, size_t bytes,
+                            void *stream);
+
+/* Only for a device that has streams. */
+wsp_status wspi_fence_record(wsp_device *device, void *stream, void **fence);
+wsp_status wspi_fence_query(wsp_device *device, void *fence, bool *passed);
+wsp_status wspi_fence_wait(wsp_device *device, void *fence);
+void wspi_fence_destroy(wsp_device *device, void *fence);
+
+bool wspi_device_is_capturing(wsp_device *device, void *stream);
+
+/* Waits for the work queued on `stream`; nothing to do on a device without streams.
+ * WSP_E_IN_USE if the stream is being captured. */
+wsp_status wspi_device_wait_stream(wsp_device *device, void *stream);
+
+/* The same without using the handle, which may be dead, if the device can wait for all. */
+wsp_status wspi_device_wait_all(wsp_device *device, void *stream);
+
+wsp_status wspi_host_open(bool huge_pages, wsp_device **out);
+
+#endif
