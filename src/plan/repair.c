@@ -1,0 +1,213 @@
+/* Each order is a score for every box. A plan is too high at a few times only, so a repair raises,
+ * by random amounts, the scores of the boxes that are live at those times. They then go lower and
+ * in another order, and the waste moves to times that have room for it. */
+#include "plan/repair.h"
+
+#include "plan/place.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+/* Scores are logarithms, and this much is a factor of two. */
+#define SCORE_DOUBLING 65536u
+#define SCORE_CEILING (1u << 31)
+
+/* First fit is quadratic. Quick mode uses it up to this many boxes, unless nothing else will do. */
+#define QUICK_FIRST_FIT_BOXES 3000u
+#define SEARCH_FIRST_FIT_BOXES 30000u
+
+typedef struct {
+    uint32_t size_weight, length_weight; /* in 256ths */
+    bool first_fit;
+} repair_rule;
+
+static const repair_rule repair_rules[] = {
+    {256, 256, false}, {1, 256, false}, {256, 80, false}, {256, 1, true}, {256, 256, true},
+};
+
+typedef struct {
+    const repair_rule *rule;
+    uint32_t *scores;
+    uint64_t *offsets; /* the plan that the scores gave */
+    uint64_t height;
+    uint64_t best_height;
+    uint32_t stale; /* rounds since best_height fell */
+} repair_order;
+
+struct wspi_repair {
+    wspi_problem *problem;
+    wspi_skyline *skyline;
+    wspi_first_fit *first_fit;
+    repair_order orders[WSPI_COUNT(repair_rules)];
+    uint32_t order_count, rounds;
+    uint32_t *too_high; /* how many sections before this one are, twice round the ring */
+    uint64_t random;
+};
+
+/* Straight lines between the powers of two, in integers so that every platform agrees. */
+static uint32_t repair_log(uint64_t x) {
+    unsigned whole = wspi_log2(x);
+    return whole * SCORE_DOUBLING + (uint32_t)(x << (63 - whole) >> 47) % SCORE_DOUBLING;
+}
+
+static void repair_first_scores(const wspi_problem *problem, repair_order *order) {
+    for (uint32_t i = 0; i < problem->movable; i++) {
+        const wspi_box *box = &problem->boxes[i];
+        uint32_t length = box->end - box->first;
+        order->scores[i] = (order->rule->size_weight * repair_log(box->size) +
+                            order->rule->length_weight * repair_log(length)) /
+                           256;
+        /* At the bottom, a box that lives throughout wastes nothing. */
+        if (length == problem->sections && problem->movable == problem->count)
+            order->scores[i] += 128 * SCORE_DOUBLING;
+    }
+}
+
+static void repair_mark_too_high(wspi_repair *repair, const repair_order *order, uint64_t limit) {
+    const wspi_problem *problem = repair->problem;
+    uint32_t sections = problem->sections, *marks = repair->too_high;
+    memset(marks, 0, (2 * (size_t)sections + 1) * sizeof *marks);
+    for (uint32_t i = 0; i < problem->movable; i++) {
+        const wspi_box *box = &problem->boxes[i];
+        if (order->offsets[i] + box->size > limit) {
+            marks[box->first]++;
+            marks[box->end]--;
+        }
+    }
+    for (uint32_t s = 1; s < 2 * sections; s++)
+        marks[s] += marks[s - 1];
+    uint32_t before = 0;
+    for (uint32_t s = 0; s < sections; s++) {
+        bool high = marks[s] || marks[sections + s];
+        marks[s] = before;
+        before += high;
+    }
+    for (uint32_t s = sections; s <= 2 * sections; s++)
+        marks[s] = marks[s - sections] + before;
+}
+
+static void repair_raise_scores(wspi_repair *repair, repair_order *order) {
+    const wspi_problem *problem = repair->problem;
+    uint64_t limit = problem->lower_bound + (problem->height - problem->lower_bound) / 2;
+    repair_mark_too_high(repair, order, limit);
+    /* Small steps keep most of a good plan, and large ones leave a rut. */
+    uint32_t step = 2 * SCORE_DOUBLING << (order->stale % 3);
+    for (uint32_t i = 0; i < problem->movable; i++) {
+        const wspi_box *box = &problem->boxes[i];
+        if (repair->too_high[box->end] == repair->too_high[box->first])
+            continue;
+        repair->random = wspi_mix(repair->random, i + 1);
+        uint32_t raise = (uint32_t)repair->random % step;
+        if (order->offsets[i] + box->size > limit && order->stale % 2)
+            raise += (uint32_t)(repair->random >> 32) % step;
+        order->scores[i] = wspi_min(order->scores[i] + raise, SCORE_CEILING);
+    }
+}
+
+/* The order with the least waste, counting against each the rounds it has spent in vain. */
+static repair_order *repair_choose(wspi_repair *repair) {
+    repair_order *chosen = NULL;
+    uint64_t least = UINT64_MAX;
+    for (uint32_t i = 0; i < repair->order_count; i++) {
+        repair_order *order = &repair->orders[i];
+        uint64_t cost = repair_log(order->best_height - repair->problem->lower_bound + 1) +
+                        (uint64_t)order->stale * SCORE_DOUBLING / 2;
+        if (cost < least) {
+            least = cost;
+            chosen = order;
+        }
+    }
+    return chosen;
+}
+
+void wspi_repair_round(wspi_repair *repair) {
+    wspi_problem *problem = repair->problem;
+    bool untried = repair->rounds < repair->order_count;
+    repair_order *order = untried ? &repair->orders[repair->rounds++] : repair_choose(repair);
+    if (order->stale % 64 == 0 && (untried || order->stale))
+        repair_first_scores(problem, order);
+    if (!untried)
+        repair_raise_scores(repair, order);
+
+    if (order->rule->first_fit)
+        wspi_first_fit_place(repair->first_fit, order->scores, order->offsets);
+    else
+        wspi_skyline_place(repair->skyline, order->scores, order->offsets);
+    order->height = wspi_problem_offer(problem, order->offsets);
+    order->stale = order->height < order->best_height ? 0 : order->stale + 1;
+    order->best_height = wspi_min64(order->best_height, order->height);
+}
+
+wspi_repair *wspi_repair_create(wspi_problem *problem, bool quick) {
+    wspi_repair *repair = wspi_calloc(1, sizeof *repair);
+    if (!repair)
+        return NULL;
+    repair->problem = problem;
+    repair->too_high = wspi_calloc(2 * (size_t)problem->sections + 1, sizeof *repair->too_high);
+    bool made = repair->too_high != NULL;
+    if (problem->only_walls)
+        made &= (repair->skyline = wspi_skyline_create(problem)) != NULL;
+    if (!problem->only_walls ||
+        problem->count <= (quick ? QUICK_FIRST_FIT_BOXES : SEARCH_FIRST_FIT_BOXES))
+        made &= (repair->first_fit = wspi_first_fit_create(problem)) != NULL;
+
+    for (size_t i = 0; i < WSPI_COUNT(repair_rules); i++) {
+        if (repair_rules[i].first_fit ? !repair->first_fit : !repair->skyline)
+            continue;
+        repair_order *order = &repair->orders[repair->order_count++];
+        order->rule = &repair_rules[i];
+        order->best_height = UINT64_MAX;
+        order->scores = wspi_calloc(problem->movable + 1, sizeof *order->scores);
+        order->offsets = wspi_calloc(problem->movable + 1, sizeof *order->offsets);
+        made &= order->scores && order->offsets;
+    }
+    if (made)
+        return repair;
+    wspi_repair_destroy(repair);
+    return NULL;
+}
+
+void wspi_repair_destroy(wspi_repair *repair) {
+    if (!repair)
+        return;
+    for (uint32_t i = 0; i < repair->order_count; i++) {
+        free(repair->orders[i].scores);
+        free(repair->orders[i].offsets);
+    }
+    wspi_skyline_destroy(repair->skyline);
+    wspi_first_fit_destroy(repair->first_fit);
+    free(repair->too_high);
+    free(repair);
+}
+
+wsp_status wspi_repair_quickly(wspi_problem *problem, uint64_t enough) {
+    if (!problem->movable)
+        return WSP_OK;
+    wspi_repair *repair = wspi_repair_create(problem, true);
+    if (!repair)
+        return WSP_E_OUT_OF_MEMORY;
+    /* Small problems can afford more rounds, and gain more from them. */
+    size_t rounds = wspi_min(wspi_max(36000 / problem->count, 2), 24);
+    while (rounds-- && problem->height > enough)
+        wspi_repair_round(repair);
+    wspi_repair_destroy(repair);
+    return WSP_OK;
+}
+
+wsp_status wspi_plan_quick(wspi_plan_item *items, size_t count, int64_t period, uint64_t *height,
+                           uint64_t *lower_bound) {
+    wspi_problem problem;
+    wspi_plan_blame blame;
+    wsp_status status = wspi_problem_create(&problem, items, count, period, &blame);
+    if (status == WSP_OK)
+        status = wspi_repair_quickly(&problem, problem.lower_bound + problem.lower_bound / 1000);
+    if (status == WSP_OK) {
+        wspi_problem_store(&problem, items, count);
+        if (height)
+            *height = problem.height;
+        if (lower_bound)
+            *lower_bound = problem.lower_bound;
+    }
+    wspi_problem_destroy(&problem);
+    return status;
+}
