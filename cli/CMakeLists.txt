@@ -1,0 +1,34 @@
+# The wspool command. Every .c file under this folder is part of it, and a subfolder's
+# part.cmake may add to the target wspool_cli.
+file(GLOB_RECURSE cli_sources CONFIGURE_DEPENDS *.c)
+add_executable(wspool_cli ${cli_sources})
+set_target_properties(wspool_cli PROPERTIES OUTPUT_NAME wspool)
+target_include_directories(wspool_cli PRIVATE . ${CMAKE_CURRENT_BINARY_DIR})
+target_link_libraries(wspool_cli PRIVATE wspool Threads::Threads m)
+
+find_package(ZLIB QUIET)
+if(ZLIB_FOUND)
+  target_compile_definitions(wspool_cli PRIVATE CLI_HAVE_ZLIB)
+  target_link_libraries(wspool_cli PRIVATE ZLIB::ZLIB)
+else()
+  message(STATUS "wspool: no zlib, so the command cannot read gzip files")
+endif()
+
+# cli_embed(NAME FILE) compiles a file into the command, as
+# `const char NAME[]` with a NUL after its last byte.
+function(cli_embed name file)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${file})
+  file(READ ${file} hex HEX)
+  string(REGEX REPLACE "(..)" "'\\\\x\\1'," bytes "${hex}")
+  set(source ${CMAKE_CURRENT_BINARY_DIR}/${name}.c)
+  file(WRITE ${source}.new "const char ${name}[] = {${bytes}0};\n")
+  configure_file(${source}.new ${source} COPYONLY)
+  target_sources(wspool_cli PRIVATE ${source})
+endfunction()
+
+file(GLOB cli_parts CONFIGURE_DEPENDS */part.cmake)
+foreach(part ${cli_parts})
+  include(${part})
+endforeach()
+
+install(TARGETS wspool_cli RUNTIME DESTINATION ${CMAKE_INSTALL_BINDIR})

@@ -1,0 +1,190 @@
+/* A command's options: parsing, help, and values with units. */
+#include "cli.h"
+
+#include <errno.h>
+#include <getopt.h>
+#include <stdarg.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+enum {
+    MAX_OPTIONS = 32,
+    FIRST_LONG_CODE = 256 /* getopt's code for an option that has no letter */
+};
+
+struct cli_arguments {
+    const cli_command *command;
+    const char *operand;
+    size_t count;
+    cli_option options[MAX_OPTIONS];
+    const char *values[MAX_OPTIONS];
+};
+
+int cli_usage_error(const cli_arguments *arguments, const char *format, ...) {
+    char text[512];
+    va_list list;
+    va_start(list, format);
+    vsnprintf(text, sizeof text, format, list);
+    va_end(list);
+    cli_note("%s", text);
+    fprintf(stderr, "Try 'wspool %s%s--help'.\n", arguments ? arguments->command->name : "",
+            arguments ? " " : "");
+    return CLI_USAGE;
+}
+
+static void print_command_help(const cli_arguments *arguments) {
+    const cli_command *command = arguments->command;
+    printf("usage: wspool %s%s%s [OPTIONS]\n%s\n\noptions:\n", command->name,
+           command->operand ? " " : "", command->operand ? command->operand : "", command->summary);
+    for (size_t i = 0; i < arguments->count; i++) {
+        const cli_option *option = &arguments->options[i];
+        char words[64];
+        snprintf(words, sizeof words, "--%s %s", option->name, option->value ? option->value : "");
+        if (option->letter)
+            printf("  -%c, %-22s %s\n", option->letter, words, option->help);
+        else
+            printf("      %-22s %s\n", words, option->help);
+    }
+    if (command->operand)
+        printf("\n%s is a file, or - for standard input, gzip or not: a wspool trace, PyTorch\n"
+               "profiler JSON, a PyTorch memory snapshot, an RMM log or MiniMalloc CSV.\n",
+               command->operand);
+    if (command->details)
+        printf("\n%s\n", command->details);
+}
+
+static void list_options(cli_arguments *arguments) {
+    for (const cli_option *option = arguments->command->options; option && option->name; option++)
+        arguments->options[arguments->count++] = *option;
+    if (arguments->command->operand)
+        arguments->options[arguments->count++] = (cli_option){
+            "trace-device", 0, "NAME", "which device of the input (default: the highest peak)"};
+    arguments->options[arguments->count++] = (cli_option){"help", 'h', NULL, "show this text"};
+}
+
+static int parse_options(cli_arguments *arguments, int argc, char **argv) {
+    struct option table[MAX_OPTIONS + 1] = {{0}};
+    char letters[2 * MAX_OPTIONS + 3] = "-:", *letter = letters + 2; /* '-': keep the order */
+    for (size_t i = 0; i < arguments->count; i++) {
+        const cli_option *option = &arguments->options[i];
+        table[i] =
+            (struct option){option->name, option->value ? required_argument : no_argument, NULL,
+                            option->letter ? option->letter : FIRST_LONG_CODE + (int)i};
+        if (option->letter)
+            *letter++ = option->letter;
+        if (option->letter && option->value)
+            *letter++ = ':';
+    }
+    for (bool only_operands = false; optind < argc;) {
+        const char *word = argv[optind];
+        int code = only_operands ? 1 : getopt_long(argc, argv, letters, table, NULL);
+        optind += only_operands;
+        only_operands |= code == -1;
+        if (code == ':')
+            return cli_usage_error(arguments, "%s needs a value", word);
+        if (code == '?')
+            return cli_usage_error(arguments, "unknown option '%s'", word);
+        if (code == 1 && (arguments->operand || !arguments->command->operand))
+            return cli_usage_error(arguments, "unexpected argument '%s'", word);
+        if (code == 1)
+            arguments->operand = word;
+        for (size_t i = 0; i < arguments->count; i++)
+            if (table[i].val == code)
+                arguments->values[i] = table[i].has_arg ? optarg : "";
+    }
+    return CLI_DONE;
+}
+
+int cli_run(const cli_command *command, int argc, char **argv) {
+    cli_arguments arguments = {.command = command};
+    list_options(&arguments);
+    if (parse_options(&arguments, argc, argv))
+        return CLI_USAGE;
+    if (cli_value(&arguments, "help")) {
+        print_command_help(&arguments);
+        return CLI_DONE;
+    }
+    if (command->operand && !arguments.operand)
+        return cli_usage_error(&arguments, "%s needs %s", command->name, command->operand);
+    return command->run(&arguments);
+}
+
+const char *cli_operand(const cli_arguments *arguments) {
+    return arguments->operand;
+}
+
+const char *cli_value(const cli_arguments *arguments, const char *option) {
+    for (size_t i = 0; i < arguments->count; i++)
+        if (!strcmp(arguments->options[i].name, option))
+            return arguments->values[i];
+    return NULL;
+}
+
+static bool bad_value(const cli_arguments *arguments, const char *option, const char *wanted) {
+    cli_usage_error(arguments, "--%s takes %s, not '%s'", option, wanted,
+                    cli_value(arguments, option));
+    return false;
+}
+
+/* Reads digits with an optional fraction, and returns what follows them, or NULL. */
+static const char *parse_decimal(const char *text, long double *number) {
+    char *end;
+    *number = strtold(text, &end);
+    return end > text && strspn(text, "0123456789.eE+-") >= (size_t)(end - text) && *text != '-'
+               ? end
+               : NULL;
+}
+
+/* The bytes in one `unit`, or 0. */
+static long double unit_bytes(const char *unit) {
+    static const char prefixes[] = "KMGTP";
+    unit += *unit == ' ';
+    if (!*unit || !strcasecmp(unit, "B"))
+        return 1;
+    const char *prefix = memchr(prefixes, *unit & ~0x20, sizeof prefixes - 1);
+    bool binary = !unit[1] || !strcasecmp(unit + 1, "iB");
+    if (!prefix || (!binary && strcasecmp(unit + 1, "B")))
+        return 0;
+    long double bytes = 1;
+    for (ptrdiff_t power = prefix - prefixes; power >= 0; power--)
+        bytes *= binary ? 1024 : 1000;
+    return bytes;
+}
+
+bool cli_size(const cli_arguments *arguments, const char *option, uint64_t *value) {
+    const char *text = cli_value(arguments, option);
+    if (!text)
+        return true;
+    long double number;
+    const char *unit = parse_decimal(text, &number);
+    long double scale = unit ? unit_bytes(unit) : 0, bytes = number * scale;
+    if (scale == 0 || bytes >= 0x1p64L || (bytes > 0 && bytes < 1))
+        return bad_value(arguments, option, "a size such as 4096, 64MiB or 1.5GB");
+    *value = (uint64_t)bytes;
+    return true;
+}
+
+bool cli_count(const cli_arguments *arguments, const char *option, uint64_t *value) {
+    const char *text = cli_value(arguments, option);
+    if (!text)
+        return true;
+    errno = 0;
+    uint64_t count = strtoull(text, NULL, 10);
+    if (errno || !*text || text[strspn(text, "0123456789")])
+        return bad_value(arguments, option, "a whole number");
+    *value = count;
+    return true;
+}
+
+bool cli_seconds(const cli_arguments *arguments, const char *option, double *value) {
+    const char *text = cli_value(arguments, option);
+    if (!text)
+        return true;
+    long double number;
+    const char *unit = parse_decimal(text, &number);
+    if (!unit || (*unit && strcmp(unit, "s")) || number > 1e9L)
+        return bad_value(arguments, option, "a number of seconds, such as 2.5");
+    *value = (double)number;
+    return true;
+}

@@ -1,0 +1,134 @@
+/* Allocation traces: record a pool's calls, read and write them, and replay them.
+ *
+ * docs/traces.md describes the file format. Any number of threads may look at a trace or
+ * replay it; one that is being added to has one caller at a time. */
+#ifndef WSPOOL_TRACE_H
+#define WSPOOL_TRACE_H
+
+#include <wspool/inspect.h>
+#include <wspool/table.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* ---- A trace in memory: 8 bytes an event and 24 a buffer ---- */
+
+typedef struct wsp_trace wsp_trace;
+
+/* These two are array elements, and so will never grow. */
+typedef struct {
+    uint32_t kind;   /* a wsp_event_kind */
+    uint32_t buffer; /* an index into `buffers`; 0 for a step */
+} wsp_trace_event;
+
+typedef struct {
+    uint64_t bytes;
+    uint64_t alignment; /* 0 if none was asked for */
+    uint32_t name;      /* an index into `names`; 0 is "" */
+    uint32_t stream;    /* 0 is the default stream; the rest count up in order of first use */
+} wsp_trace_buffer;
+
+/* Buffers are in the order of their allocation. Each is freed once, later, or never. */
+typedef struct {
+    size_t struct_size;
+    const wsp_trace_event *events;
+    size_t event_count;
+    const wsp_trace_buffer *buffers;
+    size_t buffer_count;
+    const char *const *names; /* each distinct name once */
+    size_t name_count;
+    size_t stream_count;
+    size_t step_count;
+    size_t peak_event; /* the first event after which peak_live_bytes are live */
+    uint64_t peak_live_bytes;
+} wsp_trace_view;
+
+/* Constant time. The arrays are the trace's, and valid until it changes. */
+WSP_API wsp_status wsp_trace_get_view(const wsp_trace *trace, wsp_trace_view *view);
+
+/* NULL is a no-op. */
+WSP_API void wsp_trace_destroy(wsp_trace *trace);
+
+/* ---- Building one. Each call takes amortised constant time. ---- */
+
+WSP_API wsp_status wsp_trace_create(wsp_trace **out);
+
+/* `id` is any number below UINT64_MAX that pairs a buffer with its free, such as its address;
+ * WSP_E_IN_USE if it is live. `stream` is any such number too. `name` is copied, or NULL. */
+WSP_API wsp_status wsp_trace_add_alloc(wsp_trace *trace, uint64_t id, uint64_t bytes,
+                                       uint64_t alignment, uint64_t stream, const char *name);
+
+/* WSP_E_UNKNOWN_POINTER if `id` is not live. Stores the buffer's size, unless `bytes` is NULL. */
+WSP_API wsp_status wsp_trace_add_free(wsp_trace *trace, uint64_t id, uint64_t *bytes);
+WSP_API wsp_status wsp_trace_add_step(wsp_trace *trace);
+
+/* ---- Files ---- */
+
+/* WSP_E_FORMAT, with the line and the cause, for a bad file, and WSP_E_UNSUPPORTED for a later
+ * version of the format. `source` names the input in messages. */
+WSP_API wsp_status wsp_trace_read(const char *path, wsp_trace **out);
+WSP_API wsp_status wsp_trace_read_from(wsp_read_fn read, void *user, const char *source,
+                                       wsp_trace **out);
+
+/* Takes all `bytes`. On failure it calls wsp_set_error. */
+typedef wsp_status (*wsp_write_fn)(void *user, const void *data, size_t bytes);
+
+/* The file is written whole or not at all. */
+WSP_API wsp_status wsp_trace_write(const wsp_trace *trace, const char *path);
+WSP_API wsp_status wsp_trace_write_to(const wsp_trace *trace, wsp_write_fn write, void *user);
+
+/* ---- Recording ---- */
+
+typedef struct wsp_recorder wsp_recorder;
+
+/* Streams the pool's calls to a file, in memory that grows only with the live buffers. The
+ * recorder is the pool's one observer (inspect.h); stop it before destroying the pool. Frees
+ * of older buffers are left out. */
+WSP_API wsp_status wsp_record(wsp_pool *pool, const char *path, wsp_recorder **out);
+WSP_API wsp_status wsp_shared_record(wsp_shared *shared, const char *path, wsp_recorder **out);
+
+/* Releases the recorder and puts the file in place, or reports the first failure since the
+ * start and leaves no file. In the child of a fork a recorder writes nothing, and stopping it
+ * leaves the parent's file alone; the child may then start its own. NULL is a no-op. */
+WSP_API wsp_status wsp_record_stop(wsp_recorder *recorder);
+
+/* ---- Replaying ---- */
+
+#define WSP_REPLAY_IGNORE_STEPS 0x1u /* never call wsp_step */
+
+typedef struct {
+    size_t struct_size;
+    uint32_t flags; /* WSP_REPLAY_* */
+
+    /* Runs after each event, with the count of those done. It may read the pool's statistics. */
+    void (*after_event)(void *user, size_t done);
+
+    /* Runs after the last event, before the buffers that are still live are freed. */
+    wsp_status (*at_end)(void *user);
+    void *user;
+} wsp_replay_options;
+
+/* "Warm" is the last third of the steps or, with fewer than two step marks, of the events. */
+typedef struct {
+    size_t struct_size;
+    uint64_t steady_held_bytes; /* the most held while warm */
+    uint64_t steady_live_bytes; /* the most live while warm */
+    uint64_t warm_device_calls;
+    uint64_t warm_allocations;
+    uint64_t warm_plan_hits;
+} wsp_replay_result;
+
+/* Runs every call in order on the pool's one stream, and touches no buffer. It frees what the
+ * trace leaves live, on failure too. `options` and `result` may be NULL. */
+WSP_API wsp_status wsp_replay(const wsp_trace *trace, wsp_pool *pool,
+                              const wsp_replay_options *options, wsp_replay_result *result);
+
+/* A device that can only allocate and free, with a 64-byte granule and no memory behind its
+ * addresses: it replays a trace of any size on any machine. */
+WSP_API wsp_status wsp_device_open_simulated(wsp_device **out);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

@@ -1,0 +1,185 @@
+/* A trace in memory. Every call gets all the room it needs before it changes anything. */
+#include <wspool/trace.h>
+
+#include "base/map.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* Sums of sizes stay below this, so that those who add them up need no checks. */
+#define TRACE_MAX_LIVE_BYTES ((uint64_t)1 << 62)
+
+struct wsp_trace {
+    wsp_trace_event *events;
+    wsp_trace_buffer *buffers;
+    char **names;
+    size_t event_count, buffer_count, name_count;
+    size_t event_capacity, buffer_capacity, name_capacity;
+    size_t step_count, peak_event;
+    uint64_t live_bytes, peak_live_bytes;
+    wspi_map live;         /* id + 1 -> buffer */
+    wspi_map streams;      /* the caller's number -> ours; the default stream is not in it */
+    wspi_map name_indexes; /* see trace_name_key */
+};
+
+wsp_status wsp_trace_create(wsp_trace **out) {
+    if (!out)
+        return WSPI_NULL_ARGUMENT("out");
+    wsp_trace *trace = wspi_calloc(1, sizeof *trace);
+    if (!trace || !wspi_grow(&trace->names, &trace->name_capacity, 1, sizeof *trace->names)) {
+        free(trace);
+        return WSP_E_OUT_OF_MEMORY;
+    }
+    static char no_name[1];
+    trace->names[trace->name_count++] = no_name;
+    *out = trace;
+    return WSP_OK;
+}
+
+void wsp_trace_destroy(wsp_trace *trace) {
+    if (!trace)
+        return;
+    for (size_t i = 1; i < trace->name_count; i++)
+        free(trace->names[i]);
+    free(trace->names);
+    free(trace->events);
+    free(trace->buffers);
+    wspi_map_destroy(&trace->live);
+    wspi_map_destroy(&trace->streams);
+    wspi_map_destroy(&trace->name_indexes);
+    free(trace);
+}
+
+wsp_status wsp_trace_get_view(const wsp_trace *trace, wsp_trace_view *view) {
+    if (!trace)
+        return WSPI_NULL_ARGUMENT("trace");
+    wsp_trace_view ours = {.events = trace->events,
+                           .event_count = trace->event_count,
+                           .buffers = trace->buffers,
+                           .buffer_count = trace->buffer_count,
+                           .names = (const char *const *)trace->names,
+                           .name_count = trace->name_count,
+                           .stream_count = trace->streams.count + 1,
+                           .step_count = trace->step_count,
+                           .peak_event = trace->peak_event,
+                           .peak_live_bytes = trace->peak_live_bytes};
+    return wspi_struct_out(view, &ours, sizeof ours, "wsp_trace_view");
+}
+
+static wsp_status trace_room_for_event(wsp_trace *trace) {
+    if (trace->event_count >= UINT32_MAX - 1)
+        return WSPI_FAIL(WSP_E_INVALID, "a trace holds at most %" PRIu32 " events", UINT32_MAX - 1);
+    return wspi_grow(&trace->events, &trace->event_capacity, trace->event_count + 1,
+                     sizeof *trace->events)
+               ? WSP_OK
+               : WSP_E_OUT_OF_MEMORY;
+}
+
+/* The name's hash or, where another name has that, the next key that is free or its own. */
+static uint64_t trace_name_key(const wsp_trace *trace, const char *name) {
+    uint64_t key = 1;
+    for (size_t left = strlen(name), at = 0; at < left; at += 8) {
+        uint64_t word = 0;
+        memcpy(&word, name + at, wspi_min(8, left - at));
+        key = wspi_mix(key, word);
+    }
+    for (key |= 1;; key += 2) {
+        const uint64_t *index = wspi_map_find(&trace->name_indexes, key);
+        if (!index || !strcmp(trace->names[*index], name))
+            return key;
+    }
+}
+
+static bool trace_intern(wsp_trace *trace, const char *name, uint32_t *index) {
+    uint64_t key = trace_name_key(trace, name);
+    const uint64_t *known = wspi_map_find(&trace->name_indexes, key);
+    *index = (uint32_t)(known ? *known : trace->name_count);
+    if (known)
+        return true;
+    char *copy = wspi_strdup(name);
+    if (!copy ||
+        !wspi_grow(&trace->names, &trace->name_capacity, *index + 1, sizeof *trace->names) ||
+        !wspi_map_put(&trace->name_indexes, key, *index)) {
+        free(copy);
+        return false;
+    }
+    trace->names[trace->name_count++] = copy;
+    return true;
+}
+
+static wsp_status trace_check_alloc(const wsp_trace *trace, uint64_t id, uint64_t bytes,
+                                    uint64_t alignment) {
+    if (id == UINT64_MAX)
+        return WSPI_FAIL(WSP_E_INVALID, "id %" PRIu64 " is too large", id);
+    if (alignment && !wspi_is_pow2(alignment))
+        return WSPI_FAIL(WSP_E_INVALID, "alignment %" PRIu64 " is not a power of two", alignment);
+    if (bytes > TRACE_MAX_LIVE_BYTES - trace->live_bytes)
+        return WSPI_FAIL(WSP_E_INVALID,
+                         "%" PRIu64 " bytes is too large: the live total would overflow 4 EiB",
+                         bytes);
+    if (wspi_map_find(&trace->live, id + 1))
+        return WSPI_FAIL(WSP_E_IN_USE, "id %" PRIu64 " is allocated again while it is live", id);
+    return WSP_OK;
+}
+
+wsp_status wsp_trace_add_alloc(wsp_trace *trace, uint64_t id, uint64_t bytes, uint64_t alignment,
+                               uint64_t stream, const char *name) {
+    if (!trace)
+        return WSPI_NULL_ARGUMENT("trace");
+    wsp_status status = trace_check_alloc(trace, id, bytes, alignment);
+    if (status || (status = trace_room_for_event(trace)))
+        return status;
+    wsp_trace_buffer buffer = {.bytes = bytes, .alignment = alignment};
+    if (!wspi_grow(&trace->buffers, &trace->buffer_capacity, trace->buffer_count + 1,
+                   sizeof buffer) ||
+        !wspi_map_reserve(&trace->live, trace->live.count + 1) ||
+        (stream && !wspi_map_reserve(&trace->streams, trace->streams.count + 1)) ||
+        (name && *name && !trace_intern(trace, name, &buffer.name)))
+        return WSP_E_OUT_OF_MEMORY;
+
+    if (stream) {
+        const uint64_t *known = wspi_map_find(&trace->streams, stream);
+        buffer.stream = (uint32_t)(known ? *known : trace->streams.count + 1);
+        wspi_map_put(&trace->streams, stream, buffer.stream);
+    }
+    wspi_map_put(&trace->live, id + 1, trace->buffer_count);
+    trace->live_bytes += bytes;
+    if (trace->live_bytes > trace->peak_live_bytes) {
+        trace->peak_live_bytes = trace->live_bytes;
+        trace->peak_event = trace->event_count;
+    }
+    trace->events[trace->event_count++] =
+        (wsp_trace_event){WSP_EVENT_ALLOC, (uint32_t)trace->buffer_count};
+    trace->buffers[trace->buffer_count++] = buffer;
+    return WSP_OK;
+}
+
+wsp_status wsp_trace_add_free(wsp_trace *trace, uint64_t id, uint64_t *bytes) {
+    if (!trace)
+        return WSPI_NULL_ARGUMENT("trace");
+    wsp_status status = trace_room_for_event(trace);
+    if (status)
+        return status;
+    uint64_t buffer;
+    if (id == UINT64_MAX || !wspi_map_take(&trace->live, id + 1, &buffer))
+        return WSPI_FAIL(WSP_E_UNKNOWN_POINTER,
+                         "id %" PRIu64 " is not live: it was never allocated, or is freed twice",
+                         id);
+    trace->live_bytes -= trace->buffers[buffer].bytes;
+    trace->events[trace->event_count++] = (wsp_trace_event){WSP_EVENT_FREE, (uint32_t)buffer};
+    if (bytes)
+        *bytes = trace->buffers[buffer].bytes;
+    return WSP_OK;
+}
+
+wsp_status wsp_trace_add_step(wsp_trace *trace) {
+    if (!trace)
+        return WSPI_NULL_ARGUMENT("trace");
+    wsp_status status = trace_room_for_event(trace);
+    if (status)
+        return status;
+    trace->events[trace->event_count++] = (wsp_trace_event){WSP_EVENT_STEP, 0};
+    trace->step_count++;
+    return WSP_OK;
+}
