@@ -1,0 +1,27 @@
+/* wspool._native; its functions are described in _native.pyi. */
+#include "native.h"
+
+static PyMethodDef methods[] = {
+    {"register_pool", wspy_register_pool, METH_VARARGS, NULL},
+    {"name_buffers", wspy_name_buffers, METH_O, NULL},
+    {"numpy_switch", wspy_numpy_switch, METH_VARARGS, NULL},
+    {"numpy_counts", wspy_numpy_counts, METH_NOARGS, NULL},
+    {"dlpack_capsule", wspy_dlpack_capsule, METH_VARARGS, NULL},
+    {NULL, NULL, 0, NULL},
+};
+
+static PyModuleDef definition = {
+    PyModuleDef_HEAD_INIT,
+    .m_name = "wspool._native",
+    .m_size = -1,
+    .m_methods = methods,
+};
+
+PyMODINIT_FUNC PyInit__native(void) {
+    PyObject *module = PyModule_Create(&definition);
+#ifdef Py_GIL_DISABLED
+    if (module)
+        PyUnstable_Module_SetGIL(module, Py_MOD_GIL_NOT_USED);
+#endif
+    return module;
+}

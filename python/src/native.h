@@ -1,0 +1,54 @@
+/* What the files of the extension module share. */
+#ifndef WSPOOL_PYTHON_NATIVE_H
+#define WSPOOL_PYTHON_NATIVE_H
+
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+
+#include "hooks.h"
+
+#include <stdatomic.h>
+
+/* ---- pools.c ---- */
+
+extern wsp_shared *wspy_host;
+extern atomic_bool wspy_names_wanted;
+
+/* One flag for each 2 MiB of addresses, modulo the table's size, set once a pooled host buffer
+ * has started there. It tells most pointers of malloc from ours without asking the pool. */
+#define WSPY_RANGE_COUNT 65536
+extern atomic_bool wspy_pooled_ranges[WSPY_RANGE_COUNT];
+
+static inline atomic_bool *wspy_range_of(const void *ptr) {
+    return &wspy_pooled_ranges[((uintptr_t)ptr >> 21) % WSPY_RANGE_COUNT];
+}
+
+static inline bool wspy_may_be_pooled(const void *ptr) {
+    return atomic_load_explicit(wspy_range_of(ptr), memory_order_relaxed) &&
+           (uintptr_t)ptr % 64 == 0;
+}
+
+static inline bool wspy_naming(void) {
+    return atomic_load_explicit(&wspy_names_wanted, memory_order_relaxed);
+}
+
+void *wspy_host_resize(void *ptr, size_t bytes);
+PyObject *wspy_register_pool(PyObject *module, PyObject *args);
+
+/* ---- caller.c: work that borrows the interpreter from inside an allocation ---- */
+
+/* Writes "file.py:12". False if this thread runs no Python code. */
+bool wspy_caller_line(char *name, size_t size);
+PyObject *wspy_name_buffers(PyObject *module, PyObject *folder);
+WSP_API bool wspy_collect_garbage(void *user, size_t bytes);
+
+/* ---- numpy.c ---- */
+
+PyObject *wspy_numpy_switch(PyObject *module, PyObject *args);
+PyObject *wspy_numpy_counts(PyObject *module, PyObject *unused);
+
+/* ---- dlpack.c ---- */
+
+PyObject *wspy_dlpack_capsule(PyObject *module, PyObject *args);
+
+#endif

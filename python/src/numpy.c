@@ -1,0 +1,146 @@
+/* NumPy's data handler (NEP 49).
+ *
+ * Data under 1 KiB comes from malloc: it causes no page faults, and its many calls would only
+ * lengthen the step plan. The address alone says who owns a block, because the size that NumPy
+ * passes to free is a guess. */
+#include "native.h"
+
+#include <malloc.h>
+#include <string.h>
+
+#define SMALL_BYTES 1024
+
+/* NumPy's frozen ABI, declared here so that building needs no NumPy. */
+typedef struct {
+    char name[127];
+    uint8_t version;
+    void *context;
+    void *(*malloc)(void *context, size_t bytes);
+    void *(*calloc)(void *context, size_t count, size_t item_bytes);
+    void *(*realloc)(void *context, void *ptr, size_t bytes);
+    void (*free)(void *context, void *ptr, size_t bytes);
+} data_handler;
+
+typedef PyObject *set_handler_fn(PyObject *handler);
+enum {
+    API_SET_HANDLER = 304,
+    API_DEFAULT_HANDLER = 306
+};
+
+static atomic_ullong pooled_count, small_count;
+
+/* A trace should hold every array, so nothing is small while buffers are named. */
+static inline bool is_small(size_t bytes) {
+    return bytes < SMALL_BYTES && !wspy_naming();
+}
+
+static inline void *take_small(size_t bytes) {
+    /* Not an atomic add, which tiny arrays would feel. Without a GIL the count may fall short. */
+    unsigned long long count = atomic_load_explicit(&small_count, memory_order_relaxed);
+    atomic_store_explicit(&small_count, count + 1, memory_order_relaxed);
+    return malloc(bytes ? bytes : 1);
+}
+
+static void *take_pooled(size_t bytes, uint32_t flags) {
+    void *ptr = wspy_host_alloc(bytes, flags);
+    atomic_fetch_add_explicit(&pooled_count, ptr != NULL, memory_order_relaxed);
+    return ptr;
+}
+
+static void *data_malloc(void *context, size_t bytes) {
+    (void)context;
+    return is_small(bytes) ? take_small(bytes) : take_pooled(bytes, 0);
+}
+
+static void *data_calloc(void *context, size_t count, size_t item_bytes) {
+    (void)context;
+    size_t bytes;
+    if (__builtin_mul_overflow(count, item_bytes, &bytes))
+        return NULL;
+    if (!is_small(bytes))
+        return take_pooled(bytes, WSP_ZEROED);
+    void *ptr = take_small(bytes);
+    return ptr ? memset(ptr, 0, bytes) : NULL;
+}
+
+static void *data_realloc(void *context, void *ptr, size_t bytes) {
+    if (!ptr)
+        return data_malloc(context, bytes);
+    size_t old_bytes;
+    if (wspy_may_be_pooled(ptr) && wsp_shared_buffer_size(wspy_host, ptr, &old_bytes) == WSP_OK)
+        return wspy_host_resize(ptr, bytes);
+    if (is_small(bytes))
+        return realloc(ptr, bytes ? bytes : 1);
+    void *moved = take_pooled(bytes, 0);
+    if (moved) {
+        old_bytes = malloc_usable_size(ptr);
+        memcpy(moved, ptr, old_bytes < bytes ? old_bytes : bytes);
+        free(ptr);
+    }
+    return moved;
+}
+
+static void data_free(void *context, void *ptr, size_t bytes) {
+    (void)context, (void)bytes;
+    if (!wspy_may_be_pooled(ptr) || !wspy_host_free(ptr))
+        free(ptr);
+}
+
+static data_handler handler = {"wspool",     1,        NULL, data_malloc, data_calloc,
+                               data_realloc, data_free};
+
+/* The context variable in which NumPy keeps the current handler. Setting a handler in an empty
+ * context leaves that variable as its only key. */
+static PyObject *find_variable(set_handler_fn *set_handler, PyObject *any_handler) {
+    PyObject *context = PyContext_New(), *keys = NULL;
+    if (context && PyContext_Enter(context) == 0) {
+        PyObject *previous = set_handler(any_handler);
+        if (PyContext_Exit(context) == 0 && previous)
+            keys = PySequence_List(context);
+        Py_XDECREF(previous);
+    }
+    PyObject *variable = keys ? Py_XNewRef(PyList_GetItem(keys, 0)) : NULL;
+    Py_XDECREF(keys);
+    Py_XDECREF(context);
+    return variable;
+}
+
+/* Setting the variable would reach the current context alone, and no other thread. Its default
+ * reaches them all, but Python has no call to change it. So look for the member that holds the
+ * known default, and rely on no offset. */
+static PyObject **find_default(PyObject *variable, PyObject *known) {
+    PyObject **member = (PyObject **)(variable + 1);
+    PyObject **end = (PyObject **)((char *)variable + Py_TYPE(variable)->tp_basicsize);
+    for (; member < end; member++)
+        if (*member == known)
+            return member;
+    PyErr_SetString(PyExc_RuntimeError, "NumPy's default handler is not where it was expected");
+    return NULL;
+}
+
+/* numpy_switch(array_api, on). The caller's lock keeps calls apart. Both capsules are kept for
+ * ever, since an array frees through the handler that made it. */
+PyObject *wspy_numpy_switch(PyObject *module, PyObject *args) {
+    (void)module;
+    static PyObject *ours, *theirs, **default_member;
+    PyObject *api_capsule;
+    int on;
+    if (!PyArg_ParseTuple(args, "Op", &api_capsule, &on))
+        return NULL;
+    if (!default_member) {
+        void **api = PyCapsule_GetPointer(api_capsule, NULL);
+        if (!api || (!ours && !(ours = PyCapsule_New(&handler, "mem_handler", NULL))))
+            return NULL;
+        theirs = Py_NewRef(*(PyObject **)api[API_DEFAULT_HANDLER]);
+        PyObject *variable = find_variable((set_handler_fn *)api[API_SET_HANDLER], ours);
+        if (!variable || !(default_member = find_default(variable, theirs)))
+            return NULL;
+    }
+    *default_member = Py_NewRef(on ? ours : theirs);
+    Py_RETURN_NONE;
+}
+
+PyObject *wspy_numpy_counts(PyObject *module, PyObject *unused) {
+    (void)module, (void)unused;
+    return Py_BuildValue("KK", atomic_load(&pooled_count), atomic_load(&small_count));
+}

@@ -1,0 +1,99 @@
+/* The process's pools, one a device. Python makes them (wspool/_process.py); this table lets a
+ * hook find one without the GIL. Entries are only ever added. */
+#include "native.h"
+
+#include <string.h>
+
+#define MAX_POOLS 256
+
+static struct {
+    char device[64];
+    wsp_shared *pool;
+} pools[MAX_POOLS];
+static atomic_size_t pool_count;
+
+wsp_shared *wspy_host;
+atomic_bool wspy_names_wanted;
+atomic_bool wspy_pooled_ranges[WSPY_RANGE_COUNT];
+
+/* The caller's lock keeps writers apart. */
+PyObject *wspy_register_pool(PyObject *module, PyObject *args) {
+    (void)module;
+    const char *device;
+    unsigned long long handle;
+    if (!PyArg_ParseTuple(args, "sK", &device, &handle))
+        return NULL;
+    size_t count = atomic_load(&pool_count);
+    if (count == MAX_POOLS || strlen(device) >= sizeof pools[0].device)
+        return PyErr_Format(PyExc_ValueError, "no room to register a pool for %s", device);
+    strcpy(pools[count].device, device);
+    pools[count].pool = (wsp_shared *)(uintptr_t)handle;
+    if (strcmp(device, "host") == 0)
+        wspy_host = pools[count].pool;
+    atomic_store(&pool_count, count + 1);
+    Py_RETURN_NONE;
+}
+
+static wsp_shared *find_pool(const char *device) {
+    for (size_t i = 0, count = atomic_load(&pool_count); i < count; i++)
+        if (strcmp(pools[i].device, device) == 0)
+            return pools[i].pool;
+    return NULL;
+}
+
+wsp_shared *wspy_pool(const char *device) {
+    wsp_shared *pool = find_pool(device);
+    if (pool)
+        return pool;
+    if (!Py_IsInitialized()) {
+        wsp_set_error(WSP_E_INVALID, "cannot make a pool for %s: Python has exited", device);
+        return NULL;
+    }
+    PyGILState_STATE gil = PyGILState_Ensure();
+    PyObject *type, *value, *traceback;
+    PyErr_Fetch(&type, &value, &traceback);
+    PyObject *package = PyImport_ImportModule("wspool");
+    Py_XDECREF(package ? PyObject_CallMethod(package, "pool", "s", device) : NULL);
+    Py_XDECREF(package);
+    /* The library's own message, from the call that failed, stays in wsp_last_error(). */
+    PyErr_Restore(type, value, traceback);
+    PyGILState_Release(gil);
+    return find_pool(device);
+}
+
+static __attribute__((noinline)) void *alloc_named(wsp_shared *pool, size_t bytes, void *stream,
+                                                   uint32_t flags) {
+    char name[256];
+    bool known = wspy_caller_line(name, sizeof name);
+    return wsp_shared_alloc_with(pool, bytes, stream, 0, flags, known ? name : NULL);
+}
+
+static inline void *alloc_from(wsp_shared *pool, size_t bytes, void *stream, uint32_t flags) {
+    if (wspy_naming())
+        return alloc_named(pool, bytes, stream, flags);
+    return flags ? wsp_shared_alloc_with(pool, bytes, stream, 0, flags, NULL)
+                 : wsp_shared_alloc(pool, bytes, stream);
+}
+
+void *wspy_alloc(wsp_shared *pool, size_t bytes, void *stream, uint32_t flags) {
+    return alloc_from(pool, bytes, stream, flags);
+}
+
+/* Reads first, so that threads do not fight over the flag's cache line. */
+static inline void *mark_pooled(void *ptr) {
+    if (ptr && !atomic_load_explicit(wspy_range_of(ptr), memory_order_relaxed))
+        atomic_store_explicit(wspy_range_of(ptr), true, memory_order_relaxed);
+    return ptr;
+}
+
+void *wspy_host_alloc(size_t bytes, uint32_t flags) {
+    return mark_pooled(alloc_from(wspy_host, bytes, NULL, flags));
+}
+
+void *wspy_host_resize(void *ptr, size_t bytes) {
+    return mark_pooled(wsp_shared_resize(wspy_host, ptr, bytes, NULL, 0));
+}
+
+bool wspy_host_free(void *ptr) {
+    return wspy_may_be_pooled(ptr) && wsp_shared_free(wspy_host, ptr) != WSP_E_UNKNOWN_POINTER;
+}
