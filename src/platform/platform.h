@@ -35,6 +35,7 @@ bool wspi_env_flag(const char *name, bool otherwise);
 
 /* Loads a library for good. NULL on failure, with the loader's words in wsp_last_error(). */
 void *wspi_library_open(const char *name);
+void *wspi_library_loaded(const char *name); /* only if the process has it; sets no error */
 void *wspi_library_symbol(void *library, const char *name);
 
 /* ---- A file that is written whole or not at all (output.c) ---- */

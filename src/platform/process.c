@@ -33,6 +33,10 @@ void *wspi_library_open(const char *name) {
     return library;
 }
 
+void *wspi_library_loaded(const char *name) {
+    return dlopen(name, RTLD_NOW | RTLD_LOCAL | RTLD_NOLOAD);
+}
+
 void *wspi_library_symbol(void *library, const char *name) {
     return dlsym(library, name);
 }

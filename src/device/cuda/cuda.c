@@ -1,0 +1,261 @@
+/* CUDA through the driver API: device memory, and pinned host memory.
+ *
+ * Both live in the device's primary context, which is the one that the CUDA runtime uses. */
+#include "device/cuda/api.h"
+#include "device/driver.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+#define CUDA_MAX_ACCESSORS 32
+
+typedef struct {
+    wspi_driver driver;
+    wspi_CUdevice device;
+    wspi_CUcontext context;
+    wspi_CUmemAllocationProp page;
+    wspi_CUmemAccessDesc access[CUDA_MAX_ACCESSORS]; /* this device, then its peers */
+    size_t access_count;
+    /* NOLINTNEXTLINE(bugprone-macro-parentheses) */
+#define CUDA_MEMBER(name, parameters) wspi_CUresult(*name) parameters;
+    WSPI_CUDA_FUNCTIONS(CUDA_MEMBER, WSPI_CUDA_TYPE)
+} cuda_driver;
+
+#define CUDA_SYMBOL(name, parameters) {#name, offsetof(cuda_driver, name), false},
+static const wspi_symbol cuda_symbols[] = {WSPI_CUDA_FUNCTIONS(CUDA_SYMBOL, WSPI_CUDA_TYPE)};
+static wspi_vendor cuda_vendor = {.title = "CUDA", .files = {"libcuda.so.1"}};
+
+static cuda_driver *as_cuda(wspi_driver *driver) {
+    return (cuda_driver *)driver;
+}
+
+static int cuda_enter(wspi_driver *driver, uintptr_t *previous) {
+    (void)previous;
+    return as_cuda(driver)->cuCtxPushCurrent_v2(as_cuda(driver)->context);
+}
+
+static void cuda_leave(wspi_driver *driver, uintptr_t previous, int result) {
+    (void)previous, (void)result;
+    wspi_CUcontext popped;
+    as_cuda(driver)->cuCtxPopCurrent_v2(&popped);
+}
+
+static const char *cuda_explain(wspi_driver *driver, int code) {
+    if (code == WSPI_CUDA_ERROR_STUB_LIBRARY)
+        return "libcuda.so.1 is the toolkit's stub, not a driver";
+    if (code == WSPI_CUDA_ERROR_NOT_INITIALIZED)
+        return "the driver did not start, as happens in the fork of a process that used it";
+    if (code == WSPI_CUDA_ERROR_DEINITIALIZED)
+        return "the driver is shutting down";
+    const char *words = NULL;
+    return as_cuda(driver)->cuGetErrorString(code, &words) ? NULL : words;
+}
+
+static bool cuda_is_out_of_memory(int code) {
+    return code == WSPI_CUDA_ERROR_OUT_OF_MEMORY;
+}
+
+static void cuda_close(wspi_driver *driver) {
+    cuda_driver *cuda = as_cuda(driver);
+    if (cuda->context)
+        cuda->cuDevicePrimaryCtxRelease_v2(cuda->device);
+    free(cuda);
+}
+
+static int cuda_alloc(wspi_driver *driver, void **ptr, size_t bytes) {
+    wspi_CUdeviceptr address = 0;
+    int code = as_cuda(driver)->cuMemAlloc_v2(&address, bytes);
+    *ptr = (void *)address;
+    return code;
+}
+
+static int cuda_free(wspi_driver *driver, void *ptr) {
+    return as_cuda(driver)->cuMemFree_v2((uintptr_t)ptr);
+}
+
+static int cuda_alloc_pinned(wspi_driver *driver, void **ptr, size_t bytes) {
+    return as_cuda(driver)->cuMemHostAlloc(ptr, bytes, WSPI_CU_MEMHOSTALLOC_PORTABLE);
+}
+
+static int cuda_free_pinned(wspi_driver *driver, void *ptr) {
+    return as_cuda(driver)->cuMemFreeHost(ptr);
+}
+
+/* With unified addressing, these two take pinned host memory as well. */
+static int cuda_zero(wspi_driver *driver, void *ptr, size_t bytes, void *stream) {
+    return as_cuda(driver)->cuMemsetD8Async((uintptr_t)ptr, 0, bytes, stream);
+}
+
+static int cuda_copy(wspi_driver *driver, void *to, const void *from, size_t bytes, void *stream) {
+    return as_cuda(driver)->cuMemcpyAsync((uintptr_t)to, (uintptr_t)from, bytes, stream);
+}
+
+static int cuda_event_query(wspi_driver *driver, void *event, bool *passed) {
+    int code = as_cuda(driver)->cuEventQuery(event);
+    *passed = !code;
+    return code == WSPI_CUDA_ERROR_NOT_READY ? 0 : code;
+}
+
+static int cuda_is_capturing(wspi_driver *driver, void *stream, bool *capturing) {
+    wspi_CUstreamCaptureStatus status = WSPI_CU_STREAM_CAPTURE_STATUS_NONE;
+    int code = as_cuda(driver)->cuStreamIsCapturing(stream, &status);
+    /* The legacy stream answers so while a blocking stream is captured. It is as untouchable. */
+    bool implied = code == WSPI_CUDA_ERROR_STREAM_CAPTURE_IMPLICIT;
+    *capturing = implied || status != WSPI_CU_STREAM_CAPTURE_STATUS_NONE;
+    return implied ? 0 : code;
+}
+
+static int cuda_reserve(wspi_driver *driver, void **ptr, size_t bytes) {
+    wspi_CUdeviceptr address = 0;
+    int code = as_cuda(driver)->cuMemAddressReserve(&address, bytes, driver->page_bytes, 0, 0);
+    *ptr = (void *)address;
+    return code;
+}
+
+static int cuda_unreserve(wspi_driver *driver, void *ptr, size_t bytes) {
+    return as_cuda(driver)->cuMemAddressFree((uintptr_t)ptr, bytes);
+}
+
+static int cuda_map_page(wspi_driver *driver, void *page) {
+    cuda_driver *cuda = as_cuda(driver);
+    wspi_CUmemGenericAllocationHandle memory;
+    int code = cuda->cuMemCreate(&memory, driver->page_bytes, &cuda->page, 0);
+    if (code)
+        return code;
+    code = cuda->cuMemMap((uintptr_t)page, driver->page_bytes, 0, memory, 0);
+    cuda->cuMemRelease(memory); /* the mapping keeps it alive */
+    return code;
+}
+
+static int cuda_unmap_page(wspi_driver *driver, void *page) {
+    return as_cuda(driver)->cuMemUnmap((uintptr_t)page, driver->page_bytes);
+}
+
+/* cudaDeviceEnablePeerAccess does not reach mapped pages, so peers are let in here. That can
+ * fail on a machine with more GPUs than peer links, and then this device alone will do. */
+static int cuda_grant_access(wspi_driver *driver, void *ptr, size_t bytes) {
+    cuda_driver *cuda = as_cuda(driver);
+    int code = cuda->cuMemSetAccess((uintptr_t)ptr, bytes, cuda->access, cuda->access_count);
+    if (code && cuda->access_count > 1)
+        code = cuda->cuMemSetAccess((uintptr_t)ptr, bytes, cuda->access, 1);
+    return code;
+}
+
+static void cuda_add_accessor(cuda_driver *cuda, int index) {
+    cuda->access[cuda->access_count++] = (wspi_CUmemAccessDesc){
+        {WSPI_CU_MEM_LOCATION_TYPE_DEVICE, index}, WSPI_CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+}
+
+/* Leaves page_bytes 0 if the device has no virtual memory. */
+static void cuda_find_pages(cuda_driver *cuda, int device_count) {
+    int index = cuda->driver.index, supported = 0;
+    size_t page_bytes = 0;
+    cuda->page.type = WSPI_CU_MEM_ALLOCATION_TYPE_PINNED;
+    cuda->page.location = (wspi_CUmemLocation){WSPI_CU_MEM_LOCATION_TYPE_DEVICE, index};
+    if (cuda->cuDeviceGetAttribute(&supported,
+                                   WSPI_CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED,
+                                   cuda->device) ||
+        !supported ||
+        cuda->cuMemGetAllocationGranularity(&page_bytes, &cuda->page,
+                                            WSPI_CU_MEM_ALLOC_GRANULARITY_RECOMMENDED) ||
+        !wspi_is_pow2(page_bytes))
+        return;
+    /* Each page costs three driver calls, so a finer granularity is not worth having. */
+    cuda->driver.page_bytes = wspi_max(page_bytes, 2 * WSPI_MIB);
+    cuda_add_accessor(cuda, index);
+    for (int i = 0; i < device_count && cuda->access_count < CUDA_MAX_ACCESSORS; i++) {
+        wspi_CUdevice peer;
+        int reaches = 0;
+        if (i != index && !cuda->cuDeviceGet(&peer, i) &&
+            !cuda->cuDeviceCanAccessPeer(&reaches, peer, cuda->device) && reaches)
+            cuda_add_accessor(cuda, i);
+    }
+}
+
+static wsp_status cuda_connect(cuda_driver *cuda, int index, wspi_device_facts *facts) {
+    wsp_status status =
+        wspi_vendor_load(&cuda_vendor, cuda_symbols, WSPI_COUNT(cuda_symbols), cuda);
+    if (status)
+        return status;
+    cuda->driver = (wspi_driver){
+        .index = index,
+        .event_flags = WSPI_CU_EVENT_DISABLE_TIMING,
+        .exchange_capture_mode = cuda->cuThreadExchangeStreamCaptureMode,
+        .event_create = cuda->cuEventCreate,
+        .event_record = cuda->cuEventRecord,
+        .event_wait = cuda->cuEventSynchronize,
+        .event_destroy = cuda->cuEventDestroy_v2,
+        .synchronize = cuda->cuCtxSynchronize,
+        .enter = cuda_enter,
+        .leave = cuda_leave,
+        .explain = cuda_explain,
+        .is_out_of_memory = cuda_is_out_of_memory,
+        .close = cuda_close,
+        .alloc = cuda_alloc,
+        .free = cuda_free,
+        .zero = cuda_zero,
+        .copy = cuda_copy,
+        .event_query = cuda_event_query,
+        .is_capturing = cuda_is_capturing,
+        .reserve = cuda_reserve,
+        .unreserve = cuda_unreserve,
+        .map_page = cuda_map_page,
+        .unmap_page = cuda_unmap_page,
+        .grant_access = cuda_grant_access,
+    };
+    int code = cuda->cuInit(0);
+    if (!code)
+        code = cuda->cuDeviceGetCount(&facts->count);
+    if (code && code != WSPI_CUDA_ERROR_NO_DEVICE)
+        return wspi_driver_fail(&cuda->driver, "starting CUDA", code);
+    status = wspi_vendor_check_index(&cuda_vendor, index, facts->count);
+    if (status)
+        return status;
+    wspi_CUcontext context = NULL;
+    code = cuda->cuDeviceGet(&cuda->device, index);
+    if (!code)
+        code = cuda->cuDevicePrimaryCtxRetain(&context, cuda->device);
+    if (code)
+        return wspi_driver_fail(&cuda->driver, "retaining the primary context", code);
+    cuda->context = context;
+    return WSP_OK;
+}
+
+static wsp_status cuda_open_memory(bool pinned, int index, wspi_device_facts *facts,
+                                   wsp_device **out) {
+    cuda_driver *cuda = wspi_calloc(1, sizeof *cuda);
+    if (!cuda)
+        return WSP_E_OUT_OF_MEMORY;
+    wsp_status status = cuda_connect(cuda, index, facts);
+    if (status) {
+        cuda_close(&cuda->driver);
+        return status;
+    }
+    char model[128] = "";
+    cuda->cuDeviceGetName(model, sizeof model - 1, cuda->device);
+    snprintf(facts->description, sizeof facts->description, "%s%s",
+             pinned ? "pinned host memory for " : "", model);
+    wsp_device_ops ops = {.granule_bytes = 256,
+                          .per_thread_stream = (void *)WSPI_CU_STREAM_PER_THREAD};
+    if (pinned) {
+        cuda->driver.alloc = cuda_alloc_pinned;
+        cuda->driver.free = cuda_free_pinned;
+        ops.flags = WSP_DEVICE_HOST_MEMORY;
+        ops.dlpack_type = 3; /* kDLCUDAHost */
+    } else {
+        size_t total_bytes = 0;
+        cuda->cuDeviceTotalMem_v2(&total_bytes, cuda->device);
+        facts->memory_bytes = total_bytes;
+        cuda_find_pages(cuda, facts->count);
+        ops.dlpack_type = 2; /* kDLCUDA */
+    }
+    return wspi_driver_device(&cuda->driver, pinned ? "cuda-pinned" : "cuda", ops, out);
+}
+
+wsp_status wspi_cuda_open(int index, wspi_device_facts *facts, wsp_device **out) {
+    return cuda_open_memory(false, index, facts, out);
+}
+
+wsp_status wspi_cuda_pinned_open(int index, wspi_device_facts *facts, wsp_device **out) {
+    return cuda_open_memory(true, index, facts, out);
+}

@@ -1,0 +1,214 @@
+/* Turns a vendor's primitive calls into a device's operations table (driver.h). */
+#include "device/driver.h"
+
+#include "platform/platform.h"
+
+enum {
+    CAPTURE_MODE_RELAXED = 2 /* the same number in all three drivers */
+};
+
+/* The calling thread's state during one operation. */
+typedef struct {
+    wspi_driver *driver;
+    uintptr_t previous;
+    int mode;
+    bool entered, relaxed;
+    int code;
+} driver_call;
+
+static driver_call call_begin(wspi_driver *driver) {
+    driver_call call = {.driver = driver, .mode = CAPTURE_MODE_RELAXED};
+    call.code = driver->enter(driver, &call.previous);
+    call.entered = !call.code;
+    if (call.entered && driver->exchange_capture_mode) {
+        /* Chips without graph capture refuse this, and have no need of it. */
+        call.relaxed = !driver->exchange_capture_mode(&call.mode);
+    }
+    return call;
+}
+
+/* With `doing` NULL a failure sets no error: nobody could act on it, and it would hide the
+ * message of whatever failure the pool is cleaning up after. */
+static wsp_status call_end(driver_call *call, const char *doing) {
+    if (call->relaxed)
+        call->driver->exchange_capture_mode(&call->mode);
+    if (call->entered)
+        call->driver->leave(call->driver, call->previous, call->code);
+    if (!call->code)
+        return WSP_OK;
+    return doing ? wspi_driver_fail(call->driver, doing, call->code) : WSP_E_DEVICE;
+}
+
+wsp_status wspi_driver_fail(wspi_driver *driver, const char *doing, int code) {
+    const char *words = driver->explain(driver, code);
+    return wsp_set_error(driver->is_out_of_memory(code) ? WSP_E_OUT_OF_MEMORY : WSP_E_DEVICE,
+                         "%s failed%s%s: %s (driver error %d)", doing,
+                         driver->name[0] ? " on " : "", driver->name,
+                         words ? words : "unknown cause", code);
+}
+
+/* Drivers take no alignment. The pool finds an aligned start within what it gets. */
+static void *driver_alloc(void *context, size_t bytes, size_t alignment) {
+    (void)alignment;
+    void *ptr = NULL;
+    driver_call call = call_begin(context);
+    if (!call.code)
+        call.code = call.driver->alloc(call.driver, &ptr, bytes);
+    return call_end(&call, "allocating") ? NULL : ptr;
+}
+
+static void driver_free(void *context, void *ptr, size_t bytes) {
+    (void)bytes;
+    driver_call call = call_begin(context);
+    if (!call.code)
+        call.code = call.driver->free(call.driver, ptr);
+    call_end(&call, NULL);
+}
+
+static wsp_status driver_zero(void *context, void *ptr, size_t bytes, void *stream) {
+    driver_call call = call_begin(context);
+    if (!call.code)
+        call.code = call.driver->zero(call.driver, ptr, bytes, stream);
+    return call_end(&call, "zeroing");
+}
+
+static wsp_status driver_copy(void *context, void *to, const void *from, size_t bytes,
+                              void *stream) {
+    driver_call call = call_begin(context);
+    if (!call.code)
+        call.code = call.driver->copy(call.driver, to, from, bytes, stream);
+    return call_end(&call, "copying");
+}
+
+static void *driver_reserve(void *context, size_t bytes) {
+    void *ptr = NULL;
+    driver_call call = call_begin(context);
+    if (!call.code)
+        call.code = call.driver->reserve(call.driver, &ptr, bytes);
+    return call_end(&call, "reserving addresses") ? NULL : ptr;
+}
+
+static void driver_unreserve(void *context, void *ptr, size_t bytes) {
+    driver_call call = call_begin(context);
+    if (!call.code)
+        call.code = call.driver->unreserve(call.driver, ptr, bytes);
+    call_end(&call, NULL);
+}
+
+static void unmap_driver_pages(wspi_driver *driver, char *start, size_t bytes) {
+    for (size_t done = 0; done < bytes; done += driver->page_bytes)
+        driver->unmap_page(driver, start + done);
+}
+
+static wsp_status driver_map(void *context, void *ptr, size_t bytes) {
+    wspi_driver *driver = context;
+    driver_call call = call_begin(driver);
+    size_t done = 0;
+    while (!call.code && done < bytes) {
+        call.code = driver->map_page(driver, (char *)ptr + done);
+        done += call.code ? 0 : driver->page_bytes;
+    }
+    if (!call.code && driver->grant_access)
+        call.code = driver->grant_access(driver, ptr, bytes);
+    if (call.code)
+        unmap_driver_pages(driver, ptr, done);
+    return call_end(&call, "mapping pages");
+}
+
+static void driver_unmap(void *context, void *ptr, size_t bytes) {
+    driver_call call = call_begin(context);
+    if (!call.code)
+        unmap_driver_pages(call.driver, ptr, bytes);
+    call_end(&call, NULL);
+}
+
+static wsp_status driver_fence_record(void *context, void *stream, void **fence) {
+    wspi_driver *driver = context;
+    driver_call call = call_begin(driver);
+    void *event = NULL;
+    if (!call.code)
+        call.code = driver->event_create(&event, driver->event_flags);
+    if (!call.code) {
+        call.code = driver->event_record(event, stream);
+        if (call.code)
+            driver->event_destroy(event);
+        else
+            *fence = event;
+    }
+    return call_end(&call, "recording a fence");
+}
+
+static wsp_status driver_fence_query(void *context, void *fence, bool *passed) {
+    *passed = false;
+    driver_call call = call_begin(context);
+    if (!call.code)
+        call.code = call.driver->event_query(call.driver, fence, passed);
+    return call_end(&call, "querying a fence");
+}
+
+static wsp_status driver_fence_wait(void *context, void *fence) {
+    driver_call call = call_begin(context);
+    if (!call.code)
+        call.code = call.driver->event_wait(fence);
+    return call_end(&call, "waiting for a fence");
+}
+
+static void driver_fence_destroy(void *context, void *fence) {
+    driver_call call = call_begin(context);
+    if (!call.code)
+        call.code = call.driver->event_destroy(fence);
+    call_end(&call, NULL);
+}
+
+static wsp_status driver_synchronize(void *context) {
+    driver_call call = call_begin(context);
+    if (!call.code)
+        call.code = call.driver->synchronize();
+    return call_end(&call, "synchronising");
+}
+
+static bool driver_is_capturing(void *context, void *stream) {
+    bool capturing = false;
+    driver_call call = call_begin(context);
+    if (!call.code)
+        call.code = call.driver->is_capturing(call.driver, stream, &capturing);
+    return !call_end(&call, NULL) && capturing;
+}
+
+static void driver_close(void *context) {
+    wspi_driver *driver = context;
+    driver->close(driver);
+}
+
+wsp_status wspi_driver_device(wspi_driver *driver, const char *kind, wsp_device_ops ops,
+                              wsp_device **out) {
+    snprintf(driver->name, sizeof driver->name, "%s:%d", kind, driver->index);
+    ops.struct_size = sizeof ops;
+    ops.context = driver;
+    ops.name = driver->name;
+    ops.flags |= WSP_DEVICE_DRIVER;
+    ops.index = driver->index;
+    ops.alloc = driver_alloc;
+    ops.free = driver_free;
+    ops.close = driver_close;
+    ops.zero = driver_zero;
+    ops.copy = driver_copy;
+    ops.fence_record = driver_fence_record;
+    ops.fence_query = driver_fence_query;
+    ops.fence_wait = driver_fence_wait;
+    ops.fence_destroy = driver_fence_destroy;
+    ops.synchronize = driver_synchronize;
+    ops.is_capturing = driver_is_capturing;
+    if (driver->page_bytes && wspi_addresses_are_plentiful() &&
+        wspi_env_flag("WSPOOL_VIRTUAL_MEMORY", true)) {
+        ops.page_bytes = driver->page_bytes;
+        ops.reserve = driver_reserve;
+        ops.unreserve = driver_unreserve;
+        ops.map = driver_map;
+        ops.unmap = driver_unmap;
+    }
+    wsp_status status = wsp_device_custom(&ops, out);
+    if (status)
+        driver->close(driver);
+    return status;
+}
