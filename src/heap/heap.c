@@ -89,7 +89,7 @@ static uint32_t heap_split(wspi_heap *heap, uint32_t index, size_t size) {
 static void heap_settle(wspi_heap *heap, uint32_t index) {
     wspi_block *block = &heap->blocks[index];
     uint32_t neighbours[] = {block->before, block->after};
-    for (size_t i = 0; i < 2 && block->state != WSPI_LIVE; i++) {
+    for (size_t i = 0; i < 2 && (block->state == WSPI_FREE || block->state == WSPI_HOLE); i++) {
         wspi_block *other = &heap->blocks[neighbours[i]];
         if (other->state != block->state)
             continue;
@@ -192,10 +192,10 @@ static const char *check_block(const wspi_heap *heap, uint32_t index) {
         return "blocks do not tile their region";
     if (block->state == WSPI_LIVE)
         return *wspi_heap_link(heap, block->address) == index ? NULL : "a live block is lost";
-    if (after->state == block->state)
-        return "neighbours are not merged";
     if (block->state == WSPI_PLANNED)
         return NULL;
+    if (after->state == block->state)
+        return "neighbours are not merged";
     uint32_t head = is_free ? bins->heads[block->bin] : bins->holes;
     unsigned row = block->bin >> WSPI_BIN_BITS;
     if ((block->previous ? heap->blocks[block->previous].next : head) != index ||

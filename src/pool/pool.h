@@ -40,10 +40,12 @@ typedef struct {
     size_t limit;  /* alloc: the largest request that the slot takes */
     size_t bytes;  /* alloc: the request while the slot is live, or else 0; free: the last one */
     int32_t mate;  /* free: from here to its alloc */
-    uint32_t slot; /* WSPI_NO_SLOT for the end of a step or of the tape */
+    uint32_t slot; /* or one of the three below */
 } wspi_entry;
 
 #define WSPI_NO_SLOT UINT32_MAX
+#define WSPI_STEP_END (UINT32_MAX - 1)
+#define WSPI_TAPE_END (UINT32_MAX - 2)
 
 struct wsp_pool {
     /* The short paths use only these. */
@@ -75,6 +77,7 @@ struct wsp_pool {
     size_t region_count, region_capacity;
     size_t held_bytes, kind_bytes[WSPI_KINDS];
     size_t slack_bytes;    /* idle memory that experience says is worth keeping */
+    bool device_misaligns; /* it ignored an alignment, so ask it for a little more */
     size_t reserved_bytes; /* by wsp_reserve */
 
     size_t last_epoch_peak_bytes, older_peak_bytes, decayed_from_bytes;
@@ -196,7 +199,7 @@ typedef enum {
 /* Hands idle memory back, the plan's too, until this pool holds at most `keep_bytes`. */
 wsp_status wspi_core_trim(wsp_pool *pool, size_t keep_bytes, wspi_wait wait);
 
-/* check.c: WSP_OK if all records agree with each other. */
+/* WSP_OK if all records agree with each other. */
 wsp_status wspi_core_check(wsp_pool *pool);
 
 /* ---- inspect.c ---- */
