@@ -37,6 +37,7 @@ static void problem_add_box(wspi_problem *problem, const wspi_plan_item *items, 
     problem->boxes[problem->count++] = (wspi_box){
         .size = items[index].size,
         .alignment = wspi_max64(items[index].alignment, 1),
+        .duration = (uint64_t)items[index].upper - (uint64_t)items[index].lower,
         .item = index,
     };
 }
@@ -160,4 +161,12 @@ void wspi_problem_store(const wspi_problem *problem, wspi_plan_item *items, size
             items[i].offset = 0;
     for (uint32_t i = 0; i < problem->movable; i++)
         items[problem->boxes[i].item].offset = problem->offsets[i];
+}
+
+uint64_t wspi_problem_grain(const wspi_problem *problem) {
+    uint64_t grain = 0;
+    for (uint32_t i = 0; i < problem->count; i++)
+        grain = wspi_gcd(i < problem->movable ? problem->boxes[i].alignment : problem->offsets[i],
+                         grain);
+    return wspi_max64(grain, 1);
 }

@@ -9,6 +9,7 @@
 
 typedef struct {
     uint64_t size, alignment;
+    uint64_t duration;   /* in the caller's time */
     uint32_t first, end; /* sections; in cyclic time `end` may pass the last one, and wraps */
     uint32_t item;       /* the caller's index */
 } wspi_box;
@@ -44,6 +45,15 @@ static inline uint64_t wspi_min64(uint64_t a, uint64_t b) {
     return a < b ? a : b;
 }
 
+/* Scores are logarithms, and this much is a factor of two. */
+#define WSPI_DOUBLING 65536u
+
+/* Straight lines between the powers of two, in integers so that every platform agrees. */
+static inline uint32_t wspi_score_log(uint64_t x) {
+    unsigned whole = wspi_log2(x);
+    return whole * WSPI_DOUBLING + (uint32_t)(x << (63 - whole) >> 47) % WSPI_DOUBLING;
+}
+
 /* The lowest offset from `floor` up that suits the box. */
 static inline uint64_t wspi_box_align(const wspi_box *box, uint64_t floor) {
     uint64_t mask = box->alignment - 1;
@@ -51,5 +61,17 @@ static inline uint64_t wspi_box_align(const wspi_box *box, uint64_t floor) {
         return (floor + mask) & ~mask;
     return (floor + mask) / box->alignment * box->alignment;
 }
+
+static inline uint64_t wspi_gcd(uint64_t a, uint64_t b) {
+    while (b) {
+        uint64_t rest = a % b;
+        a = b;
+        b = rest;
+    }
+    return a;
+}
+
+/* The greatest number that divides every offset a box may take. */
+uint64_t wspi_problem_grain(const wspi_problem *problem);
 
 #endif

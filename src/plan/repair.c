@@ -8,8 +8,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* Scores are logarithms, and this much is a factor of two. */
-#define SCORE_DOUBLING 65536u
 #define SCORE_CEILING (1u << 31)
 
 /* First fit is quadratic. Quick mode uses it up to this many boxes, unless nothing else will do. */
@@ -29,7 +27,6 @@ typedef struct {
     const repair_rule *rule;
     uint32_t *scores;
     uint64_t *offsets; /* the plan that the scores gave */
-    uint64_t height;
     uint64_t best_height;
     uint32_t stale; /* rounds since best_height fell */
 } repair_order;
@@ -44,22 +41,16 @@ struct wspi_repair {
     uint64_t random;
 };
 
-/* Straight lines between the powers of two, in integers so that every platform agrees. */
-static uint32_t repair_log(uint64_t x) {
-    unsigned whole = wspi_log2(x);
-    return whole * SCORE_DOUBLING + (uint32_t)(x << (63 - whole) >> 47) % SCORE_DOUBLING;
-}
-
 static void repair_first_scores(const wspi_problem *problem, repair_order *order) {
     for (uint32_t i = 0; i < problem->movable; i++) {
         const wspi_box *box = &problem->boxes[i];
         uint32_t length = box->end - box->first;
-        order->scores[i] = (order->rule->size_weight * repair_log(box->size) +
-                            order->rule->length_weight * repair_log(length)) /
+        order->scores[i] = (order->rule->size_weight * wspi_score_log(box->size) +
+                            order->rule->length_weight * wspi_score_log(length)) /
                            256;
         /* At the bottom, a box that lives throughout wastes nothing. */
         if (length == problem->sections && problem->movable == problem->count)
-            order->scores[i] += 128 * SCORE_DOUBLING;
+            order->scores[i] += 128 * WSPI_DOUBLING;
     }
 }
 
@@ -91,7 +82,7 @@ static void repair_raise_scores(wspi_repair *repair, repair_order *order) {
     uint64_t limit = problem->lower_bound + (problem->height - problem->lower_bound) / 2;
     repair_mark_too_high(repair, order, limit);
     /* Small steps keep most of a good plan, and large ones leave a rut. */
-    uint32_t step = 2 * SCORE_DOUBLING << (order->stale % 3);
+    uint32_t step = 2 * WSPI_DOUBLING << (order->stale % 3);
     for (uint32_t i = 0; i < problem->movable; i++) {
         const wspi_box *box = &problem->boxes[i];
         if (repair->too_high[box->end] == repair->too_high[box->first])
@@ -110,8 +101,8 @@ static repair_order *repair_choose(wspi_repair *repair) {
     uint64_t least = UINT64_MAX;
     for (uint32_t i = 0; i < repair->order_count; i++) {
         repair_order *order = &repair->orders[i];
-        uint64_t cost = repair_log(order->best_height - repair->problem->lower_bound + 1) +
-                        (uint64_t)order->stale * SCORE_DOUBLING / 2;
+        uint64_t cost = wspi_score_log(order->best_height - repair->problem->lower_bound + 1) +
+                        (uint64_t)order->stale * WSPI_DOUBLING / 2;
         if (cost < least) {
             least = cost;
             chosen = order;
@@ -133,9 +124,9 @@ void wspi_repair_round(wspi_repair *repair) {
         wspi_first_fit_place(repair->first_fit, order->scores, order->offsets);
     else
         wspi_skyline_place(repair->skyline, order->scores, order->offsets);
-    order->height = wspi_problem_offer(problem, order->offsets);
-    order->stale = order->height < order->best_height ? 0 : order->stale + 1;
-    order->best_height = wspi_min64(order->best_height, order->height);
+    uint64_t height = wspi_problem_offer(problem, order->offsets);
+    order->stale = height < order->best_height ? 0 : order->stale + 1;
+    order->best_height = wspi_min64(order->best_height, height);
 }
 
 wspi_repair *wspi_repair_create(wspi_problem *problem, bool quick) {
