@@ -1,6 +1,6 @@
 # Everyday commands. CMake does the building; scripts/need installs missing Debian packages.
 PREFIX ?= /usr/local
-BUILD_PACKAGES = build-essential cmake ninja-build pkg-config libopenblas-dev libdlpack-dev zlib1g-dev
+BUILD_PACKAGES = build-essential cmake ninja-build pkg-config libopenblas-dev libdlpack-dev zlib1g-dev libjansson-dev
 TEST_PACKAGES = pocl-opencl-icd ocl-icd-opencl-dev valgrind python3
 
 .PHONY: help demo test sanitize install

@@ -104,6 +104,11 @@ typedef enum {
     CLI_FORMAT_SNAPSHOT
 } cli_format;
 
+/* MiniMalloc's columns, for wsp_table_open. In the second layout the last time is inclusive. */
+#define CLI_MINIMALLOC_COLUMNS(more)                                                               \
+    "id/buffer/buffer_id,lower/begin/start,upper,size" more                                        \
+    "|id/buffer/buffer_id,lower/begin/start,end,size" more
+
 /* Loads the command's operand as a trace. Destroy it with wsp_trace_destroy. */
 wsp_status cli_load_trace(const cli_arguments *arguments, wsp_trace **out);
 

@@ -1,5 +1,5 @@
 /* Recognises an input by its content, and hands it to the importer of its format. */
-#include "cli.h"
+#include "import/import.h"
 
 #include <string.h>
 
@@ -31,6 +31,20 @@ static bool looks_like_json(const head_reader *head) {
     return (first == '{' || first == '[') && strchr("{}[]\"", second);
 }
 
+static const char *other_kind_of_file(const head_reader *head) {
+    static const char *const kinds[][2] = {
+        {"PK\3\4", "a zip archive or a spreadsheet; unpack it, or save it as CSV"},
+        {"\x28\xb5\x2f\xfd", "packed with zstd; unpack it first"},
+        {"\3757zXZ", "packed with xz; unpack it first"},
+        {"BZh9", "packed with bzip2; unpack it first"},
+        {"\x1f\x8b", "packed with gzip twice; unpack it first"}};
+    for (size_t i = 0; i < sizeof kinds / sizeof *kinds; i++)
+        if (head->left >= strlen(kinds[i][0]) &&
+            !memcmp(head->at, kinds[i][0], strlen(kinds[i][0])))
+            return kinds[i][1];
+    return NULL;
+}
+
 wsp_status cli_input_format(cli_input *input, cli_format *format) {
     head_reader head;
     head.at = cli_input_head(input, &head.left);
@@ -38,26 +52,49 @@ wsp_status cli_input_format(cli_input *input, cli_format *format) {
         *format = CLI_FORMAT_SNAPSHOT;
         return WSP_OK;
     }
+    const char *other = other_kind_of_file(&head);
+    if (other) {
+        wsp_set_error(WSP_E_FORMAT, "%s is %s", cli_input_name(input), other);
+        return WSP_E_FORMAT;
+    }
     if (looks_like_json(&head)) {
         *format = CLI_FORMAT_PROFILER;
         return WSP_OK;
     }
-    /* In the order of cli_format. */
-    const char *headers = "action,id,bytes|action,pointer,size|id,lower,upper,size";
+    static const cli_format formats[] = {CLI_FORMAT_WSPOOL, CLI_FORMAT_RMM, CLI_FORMAT_MINIMALLOC,
+                                         CLI_FORMAT_MINIMALLOC};
+    const char *headers = "action,id,bytes|action,pointer,size|" CLI_MINIMALLOC_COLUMNS("");
     wsp_table *table;
     wsp_status status = wsp_table_open(read_head, &head, cli_input_name(input), headers, &table);
     if (!status) {
-        *format = (cli_format)wsp_table_layout(table);
+        *format = formats[wsp_table_layout(table)];
         wsp_table_close(table);
     }
     return status;
 }
 
 wsp_status cli_input_trace(cli_input *input, const char *device, wsp_trace **out) {
-    (void)device;
+    static wsp_status (*const importers[])(cli_input *, import_log *) = {
+        [CLI_FORMAT_RMM] = import_rmm,
+        [CLI_FORMAT_MINIMALLOC] = import_minimalloc,
+        [CLI_FORMAT_PROFILER] = import_profiler,
+        [CLI_FORMAT_SNAPSHOT] = import_snapshot};
+    const char *source = cli_input_name(input);
     cli_format format;
     wsp_status status = cli_input_format(input, &format);
-    return status ? status : wsp_trace_read_from(cli_input_read, input, cli_input_name(input), out);
+    if (status)
+        return status;
+    if (device && format != CLI_FORMAT_PROFILER && format != CLI_FORMAT_SNAPSHOT)
+        return wsp_set_error(WSP_E_INVALID, "%s names no devices; leave out --trace-device",
+                             source);
+    if (format == CLI_FORMAT_WSPOOL)
+        return wsp_trace_read_from(cli_input_read, input, source, out);
+    import_log log = {.source = source};
+    status = importers[format](input, &log);
+    if (!status)
+        status = import_to_trace(&log, device, out);
+    import_log_destroy(&log);
+    return status;
 }
 
 wsp_status cli_load_trace(const cli_arguments *arguments, wsp_trace **out) {

@@ -20,8 +20,8 @@ typedef wsp_status (*wsp_read_fn)(void *user, void *buffer, size_t capacity, siz
 typedef struct wsp_table wsp_table;
 
 /* Reads up to the header. `source` names the input in messages, and is copied. `columns` is a
- * lower-case list of up to 16 names, such as "id,size,alignment?", where '?' marks a column
- * that may be absent. It may hold several lists, joined by '|'. */
+ * lower-case list of up to 16 names, such as "id,size/bytes,alignment?": '/' adds another name
+ * for a column, and '?' marks one that may be absent. It may hold several lists, joined by '|'. */
 WSP_API wsp_status wsp_table_open(wsp_read_fn read, void *user, const char *source,
                                   const char *columns, wsp_table **out);
 

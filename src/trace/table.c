@@ -150,11 +150,17 @@ static wsp_status table_consume(wsp_table *table, const char *row_end, uint64_t 
     return WSP_OK;
 }
 
-static bool table_same_word(const char *text, const char *word) {
-    for (; *word; text++, word++)
-        if ((*text >= 'A' && *text <= 'Z' ? *text - 'A' + 'a' : *text) != *word)
-            return false;
-    return !*text;
+/* Whether `text` is `words`, or one of them if '/' divides them. */
+static bool table_same_word(const char *text, const char *words) {
+    for (const char *word = words; word; word = strchr(word, '/')) {
+        word += *word == '/';
+        const char *at = text;
+        while (*at && *word != '/' && (*at >= 'A' && *at <= 'Z' ? *at - 'A' + 'a' : *at) == *word)
+            at++, word++;
+        if (!*at && (!*word || *word == '/'))
+            return true;
+    }
+    return false;
 }
 
 /* How well one line fits one layout. */
@@ -172,9 +178,11 @@ static table_fit table_match(wsp_table *table, const char **list) {
         size_t length = strcspn(at, ",|?");
         table_column *column = &table->columns[table->column_count++];
         *column = (table_column){.optional = at[length] == '?', .cell = TABLE_ABSENT};
-        memcpy(column->name, at, wspi_min(length, sizeof column->name - 1));
+        char aliases[64] = "";
+        memcpy(aliases, at, wspi_min(length, sizeof aliases - 1));
+        memcpy(column->name, at, wspi_min(strcspn(aliases, "/"), sizeof column->name - 1));
         for (size_t i = 0; i < table->cell_count; i++) {
-            if (!table_same_word(table->cells[i], column->name))
+            if (!table_same_word(table->cells[i], aliases))
                 continue;
             if (column->cell != TABLE_ABSENT)
                 memcpy(fit.doubled, column->name, sizeof fit.doubled);
@@ -223,7 +231,7 @@ static wsp_status table_no_header(wsp_table *table, const char *layouts) {
         const char *before = at == layouts ? "" : at[-1] == '|' ? " or " : ",";
         if (length && at[length - 1] != '?')
             used += (size_t)snprintf(wanted + used, sizeof wanted - used, "%s%.*s", before,
-                                     (int)length, at);
+                                     (int)strcspn(at, ",|/"), at);
         at += length;
     }
     table->line = 1;

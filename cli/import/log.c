@@ -1,0 +1,200 @@
+/* From the events that another tool logged to a trace of one device. */
+#include "import/import.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+void *import_grow(void *array, size_t *capacity, size_t needed, size_t size) {
+    if (needed <= *capacity)
+        return array;
+    size_t count = needed + needed / 2;
+    array = needed < UINT32_MAX / 2 ? reallocarray(array, count, size) : NULL;
+    if (array)
+        *capacity = count;
+    else
+        wsp_set_error(WSP_E_OUT_OF_MEMORY, "out of memory for %zu items of the input", needed);
+    return array;
+}
+
+wsp_status import_add(import_log *log, import_event event, const char *name) {
+    import_event *events =
+        import_grow(log->events, &log->event_capacity, log->event_count + 1, sizeof event);
+    if (!events)
+        return WSP_E_OUT_OF_MEMORY;
+    log->events = events;
+    if (name && *name) {
+        size_t bytes = strlen(name) + 1;
+        char *names = import_grow(log->names, &log->name_capacity, log->name_bytes + bytes, 1);
+        if (!names)
+            return WSP_E_OUT_OF_MEMORY;
+        log->names = names;
+        memcpy(names + log->name_bytes, name, bytes);
+        event.name = (uint32_t)log->name_bytes + 1;
+        log->name_bytes += bytes;
+    }
+    event.sequence = (uint32_t)log->event_count;
+    events[log->event_count++] = event;
+    return WSP_OK;
+}
+
+wsp_status import_device(import_log *log, const char *name, uint8_t *device) {
+    for (*device = 0; *device < log->device_count; ++*device)
+        if (!strcmp(log->devices[*device], name))
+            return WSP_OK;
+    if (log->device_count == IMPORT_MAX_DEVICES)
+        return wsp_set_error(WSP_E_FORMAT, "%s has more than the limit of %d devices", log->source,
+                             IMPORT_MAX_DEVICES);
+    snprintf(log->devices[log->device_count++], sizeof *log->devices, "%s", name);
+    return WSP_OK;
+}
+
+void import_log_destroy(import_log *log) {
+    free(log->events);
+    free(log->names);
+}
+
+wsp_status import_rows(wsp_read_fn read, void *user, const char *source, const char *columns,
+                       wsp_status (*read_row)(const wsp_table *table, void *state), void *state) {
+    wsp_table *table = NULL;
+    wsp_status status = wsp_table_open(read, user, source, columns, &table);
+    for (bool found; !status && !(status = wsp_table_next(table, &found)) && found;)
+        status = read_row(table, state);
+    wsp_table_close(table);
+    return status;
+}
+
+static int by_time(const void *left, const void *right) {
+    const import_event *a = left, *b = right;
+    if (a->time != b->time)
+        return a->time < b->time ? -1 : 1;
+    return (a->sequence > b->sequence) - (a->sequence < b->sequence);
+}
+
+static int by_size(const void *left, const void *right) {
+    const import_event *a = left, *b = right;
+    if (a->device != b->device)
+        return a->device - b->device;
+    return a->bytes != b->bytes ? (a->bytes < b->bytes ? -1 : 1) : by_time(a, b);
+}
+
+static void sort_events(import_log *log, int (*compare)(const void *, const void *)) {
+    for (size_t i = 1; i < log->event_count; i++) {
+        if (compare(&log->events[i - 1], &log->events[i]) > 0) {
+            cli_progress("sorting", 0, 0);
+            qsort(log->events, log->event_count, sizeof *log->events, compare);
+            return;
+        }
+    }
+}
+
+/* Makes addresses up, such that a free releases the newest live buffer of its size. */
+static void invent_addresses(import_log *log) {
+    sort_events(log, by_size);
+    for (size_t i = 0, first = 0, live = 0; i < log->event_count; i++) {
+        import_event *event = &log->events[i];
+        if (event->bytes != log->events[first].bytes ||
+            event->device != log->events[first].device) {
+            first = i;
+            live = 0;
+        }
+        if (event->kind == WSP_EVENT_ALLOC)
+            event->address = first + live++;
+        else if (event->kind == WSP_EVENT_FREE)
+            event->address = live ? first + --live : UINT64_MAX;
+    }
+}
+
+typedef struct {
+    wsp_trace *trace;
+    uint64_t peak_bytes;
+    size_t early_frees, missing_frees;
+} device_trace;
+
+static wsp_status add_allocation(const import_log *log, const import_event *event,
+                                 device_trace *built) {
+    const char *name = event->name ? log->names + event->name - 1 : NULL;
+    uint64_t alignment = event->alignment_log2 ? (uint64_t)1 << event->alignment_log2 : 0;
+    for (;;) {
+        wsp_status status = wsp_trace_add_alloc(built->trace, event->address, event->bytes,
+                                                alignment, event->stream, name);
+        if (status != WSP_E_IN_USE)
+            return status;
+        /* The address came back, so its last buffer was freed while no one was looking. */
+        built->missing_frees++;
+        status = wsp_trace_add_free(built->trace, event->address, NULL);
+        if (status)
+            return status;
+    }
+}
+
+static wsp_status build_trace(const import_log *log, size_t device, device_trace *built) {
+    wsp_status status = wsp_trace_create(&built->trace);
+    for (size_t i = 0; !status && i < log->event_count; i++) {
+        const import_event *event = &log->events[i];
+        if (i % 65536 == 0)
+            cli_progress("pairing", i, log->event_count);
+        if (event->kind == WSP_EVENT_STEP)
+            status = wsp_trace_add_step(built->trace);
+        else if (event->device == device && event->kind == WSP_EVENT_ALLOC)
+            status = add_allocation(log, event, built);
+        else if (event->device == device)
+            status = wsp_trace_add_free(built->trace, event->address, NULL);
+        if (status == WSP_E_UNKNOWN_POINTER) {
+            built->early_frees++;
+            status = WSP_OK;
+        }
+    }
+    wsp_trace_view view = {.struct_size = sizeof view};
+    if (status || (status = wsp_trace_get_view(built->trace, &view)))
+        return wsp_set_error(status, "%s: %s", log->source, wsp_last_error());
+    built->peak_bytes = view.peak_live_bytes;
+    return WSP_OK;
+}
+
+static void explain(const import_log *log, const device_trace *built) {
+    if (log->pair_by_size)
+        cli_note("%s has no addresses (Addr), so frees are paired with allocations by size",
+                 log->source);
+    if (built->early_frees)
+        cli_note("frees of buffers from before the recording, left out: %zu", built->early_frees);
+    if (built->missing_frees)
+        cli_note("buffers with no free, ended where their address is used again: %zu",
+                 built->missing_frees);
+}
+
+wsp_status import_to_trace(import_log *log, const char *device, wsp_trace **out) {
+    if (log->pair_by_size)
+        invent_addresses(log);
+    sort_events(log, by_time);
+
+    char names[IMPORT_MAX_DEVICES * (sizeof *log->devices + 2)] = "", *names_end = names;
+    device_trace best = {0};
+    size_t best_device = 0;
+    wsp_status status = WSP_OK;
+    for (size_t i = 0; !status && (i == 0 || i < log->device_count); i++) {
+        names_end += sprintf(names_end, "%s%s", i ? ", " : "", log->devices[i]);
+        if (device && strcmp(device, log->devices[i]))
+            continue;
+        device_trace built = {0};
+        status = build_trace(log, i, &built);
+        bool is_best = !status && (!best.trace || built.peak_bytes > best.peak_bytes);
+        wsp_trace_destroy(is_best ? best.trace : built.trace);
+        if (is_best) {
+            best = built;
+            best_device = i;
+        }
+    }
+    if (!status && !best.trace)
+        status = wsp_set_error(WSP_E_INVALID, "%s has no device '%s'; it has %s", log->source,
+                               device, names);
+    if (status) {
+        wsp_trace_destroy(best.trace);
+        return status;
+    }
+    if (!device && log->device_count > 1)
+        cli_note("using %s, which has the highest peak; --trace-device picks one of %s",
+                 log->devices[best_device], names);
+    explain(log, &best);
+    *out = best.trace;
+    return WSP_OK;
+}

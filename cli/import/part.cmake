@@ -1,0 +1,11 @@
+cli_embed(snapshot_script ${PROJECT_SOURCE_DIR}/python/wspool/_snapshot.py)
+
+find_path(JANSSON_INCLUDE_DIR jansson.h)
+find_library(JANSSON_LIBRARY jansson)
+if(JANSSON_INCLUDE_DIR AND JANSSON_LIBRARY)
+  target_compile_definitions(wspool_cli PRIVATE CLI_HAVE_JANSSON)
+  target_include_directories(wspool_cli SYSTEM PRIVATE ${JANSSON_INCLUDE_DIR})
+  target_link_libraries(wspool_cli PRIVATE ${JANSSON_LIBRARY})
+else()
+  message(STATUS "wspool: no Jansson, so the command cannot read PyTorch profiler JSON")
+endif()
