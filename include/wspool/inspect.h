@@ -1,7 +1,8 @@
 /* What is live, what was live at the peak, and the caller's mistakes.
  *
- * Lists need tracking: WSP_POOL_TRACK, WSP_POOL_CHECKED, or a first named buffer. A pool that
- * is not tracked, checked or observed pays nothing for any of this. */
+ * Names and the peak need tracking: WSP_POOL_TRACK, WSP_POOL_CHECKED, or a first named buffer.
+ * It costs constant amortised time a call. A pool that is not tracked, checked or observed pays
+ * nothing for any of this. */
 #ifndef WSPOOL_INSPECT_H
 #define WSPOOL_INSPECT_H
 
@@ -12,7 +13,8 @@ extern "C" {
 #endif
 
 /* Scopes belong to the calling thread and nest: inside "layer3" and "attention", a buffer
- * named "scores" is "layer3/attention/scores", and one with no name is "layer3/attention". */
+ * named "scores" is "layer3/attention/scores", and one with no name is "layer3/attention".
+ * The name is copied. WSP_E_INVALID past 64 levels or 1,023 bytes, and for a pop with no push. */
 WSP_API wsp_status wsp_scope_push(const char *name);
 WSP_API wsp_status wsp_scope_pop(void);
 
@@ -25,13 +27,15 @@ typedef struct {
 
 typedef void (*wsp_buffer_fn)(void *user, const wsp_buffer_info *buffer);
 
-/* Visit the buffers, largest first. The callback must not call the pool. */
+/* Visit a copy of the list, largest first; the callback may use the pool. The peak is the first
+ * moment with the most live bytes since tracking began: WSP_E_INVALID if it has not. */
 WSP_API wsp_status wsp_list_live(wsp_pool *pool, wsp_buffer_fn visit, void *user);
 WSP_API wsp_status wsp_list_peak(wsp_pool *pool, wsp_buffer_fn visit, void *user);
 WSP_API wsp_status wsp_shared_list_live(wsp_shared *shared, wsp_buffer_fn visit, void *user);
 WSP_API wsp_status wsp_shared_list_peak(wsp_shared *shared, wsp_buffer_fn visit, void *user);
 
-/* Checks the pool's own records and, in checked mode, all guard bytes and poison. */
+/* Checks the pool's own records and, in checked mode, all guard bytes and poison.
+ * WSP_E_INVALID names damage found since the last check. Linear in the live buffers. */
 WSP_API wsp_status wsp_check(wsp_pool *pool);
 WSP_API wsp_status wsp_shared_check(wsp_shared *shared);
 
@@ -54,7 +58,8 @@ typedef struct {
 typedef void (*wsp_event_fn)(void *user, const wsp_event *event);
 
 /* Calls `observer` for each event, one at a time; it must not call the pool. NULL stops it.
- * A pool has one observer: a second is WSP_E_IN_USE. */
+ * A pool has one observer: a second is WSP_E_IN_USE. It sees the frees of buffers that are
+ * older than it is. A wsp_shared calls it on the thread of the event, with a lock held. */
 WSP_API wsp_status wsp_observe(wsp_pool *pool, wsp_event_fn observer, void *user);
 WSP_API wsp_status wsp_shared_observe(wsp_shared *shared, wsp_event_fn observer, void *user);
 

@@ -14,4 +14,12 @@ void wspi_sanitizer_forbid(const void *ptr, size_t bytes);
 /* Accessible, with unspecified content. */
 void wspi_sanitizer_allow(const void *ptr, size_t bytes);
 
+/* Accessible, with the content that it has. */
+void wspi_sanitizer_allow_reading(const void *ptr, size_t bytes);
+
+/* Lets Valgrind say where a block was allocated and freed. The block must not start where one
+ * from malloc does. */
+void wspi_sanitizer_block_begins(const void *ptr, size_t bytes);
+void wspi_sanitizer_block_ends(const void *ptr);
+
 #endif
