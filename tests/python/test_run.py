@@ -1,0 +1,150 @@
+"""`python -m wspool run`: what it keeps, and its options."""
+
+import csv
+import json
+import os
+import re
+import signal
+
+import pytest
+
+STEPS = """
+    import numpy as np
+    def work():
+        first = np.ones(300_000)
+        second = first * 2
+        del first
+        return (second + np.ones(300_000)).sum()
+    for _ in range(40):
+        work()
+"""
+RUN = ("-m", "wspool", "run")
+
+
+def allocations(path):
+    with open(path) as file:
+        rows = csv.DictReader(line for line in file if not line.startswith("#"))
+        return [row for row in rows if row["action"] == "alloc"]
+
+
+@pytest.mark.parametrize("program", [["script.py"], ["-m", "script"], ["-c", "import script"]])
+def test_the_program_sees_what_it_would_see_without_wspool(python, program):
+    source = """
+        import signal, sys
+        print(__name__, sys.argv, sys.path, sys.flags, sys.modules["__main__"].__name__)
+        print([signal.getsignal(each) for each in (signal.SIGINT, signal.SIGTERM, signal.SIGPIPE)])
+        print(sys.stdin.read(), "numpy" in sys.modules, "torch" in sys.modules)
+    """
+    arguments = [*program, "--stats", "-m", "two words", ""]
+    expected = python("-O", *arguments, source=source, input="typed").stdout
+    assert python("-O", *RUN, "--limit", "1GiB", *arguments, input="typed").stdout == expected
+
+
+@pytest.mark.parametrize("program", [["script.py"], ["-m", "pydoc"], ["-c", "import numpy"]])
+def test_an_isolated_interpreter_is_hooked_too(python, program):
+    done = python("-I", *RUN, "--stats", *program, "numpy.ones", source="import numpy")
+    assert "numpy hook: on" in done.stderr
+
+
+@pytest.mark.parametrize("options", [[], ["--trace", "t.csv", "--stats"]])
+@pytest.mark.parametrize(
+    ("ending", "status"),
+    [
+        ("sys.exit(7)", 7),
+        ("os._exit(9)", 9),
+        ("os.kill(os.getpid(), signal.SIGTERM); time.sleep(60)", -signal.SIGTERM),
+        ("os.kill(os.getpid(), signal.SIGINT); time.sleep(60)", -signal.SIGINT),
+    ],
+)
+def test_the_exit_status_is_kept_and_the_trace_written(run, tmp_path, options, ending, status):
+    run(f"import os, signal, sys, time, numpy; numpy.ones(5000); {ending}", *options, status=status)
+    if options:
+        assert "40000" in [row["bytes"] for row in allocations(tmp_path / "t.csv")]
+
+
+def test_a_traceback_has_only_the_programs_frames(run, plain):
+    source = "import numpy\nraise KeyError('lost')"
+    assert run(source, status=1).stderr == plain(source, status=1).stderr
+
+
+def test_the_users_own_sitecustomize_still_runs(run, tmp_path):
+    (tmp_path / "site").mkdir()
+    (tmp_path / "site/sitecustomize.py").write_text("mine = 'ran'")
+    source = "import sys; print(sys.modules['sitecustomize'].mine, 'wspool' in sys.modules)"
+    assert run(source, env=os.environ | {"PYTHONPATH": "site"}).stdout == "ran True\n"
+
+
+def test_looking_for_a_framework_does_not_disturb_its_hook(run):
+    run("""
+        import importlib.util
+        assert importlib.util.find_spec("numpy").loader.get_filename("numpy")
+        import numpy, wspool
+        assert type(numpy.__loader__).__name__ == "SourceFileLoader"
+        assert "numpy" in wspool.served()
+    """)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "message"),
+    [
+        ([], 2, "name a script"),
+        (["-m"], 2, "name a script"),
+        (["--limit"], 2, "expected one argument"),
+        (["--limit", "lots", "script.py"], 2, "'lots' is not a size"),
+        (["--limit=-1", "script.py"], 2, "is not a size"),
+        (["--frobnicate", "script.py"], 2, "--frobnicate"),
+        (["absent.py"], 1, "absent.py: no such file"),
+        (["--trace", "absent/t.csv", "script.py"], 1, "there is no folder"),
+        (["--report", ".", "script.py"], 1, "it is a folder"),
+        (["--trace", "script.py", "script.py"], 1, "it is also the script"),
+        (["--trace", "x", "--plan", "x", "script.py"], 1, "it is also --trace"),
+    ],
+)
+def test_bad_usage_is_refused_before_the_program_starts(python, arguments, status, message):
+    done = python(*RUN, *arguments, source="print('started')", status=status)
+    assert message in done.stderr
+    assert done.stdout == ""
+
+
+def test_stats_show_the_hooks_and_what_they_served(run):
+    done = run(STEPS, "--stats")
+    assert int(re.search(r"numpy hook: on, served (\d+)", done.stderr)[1]) >= 120
+    assert "host pool: peak live" in done.stderr
+    assert done.stdout == ""
+    assert "no hook was on" in run("pass", "--stats").stderr
+
+
+def test_a_trace_names_the_line_of_each_buffer_and_replays(run, python, tmp_path):
+    run(STEPS + "    import os; os.chdir('/')", "--trace", "t.csv")
+    rows = allocations(tmp_path / "t.csv")
+    names = [row["name"] for row in rows if row["bytes"] == "2400000"]
+    assert names[:3] == ["script.py:3", "script.py:4", "script.py:6"]
+    replayed = json.loads(python("-m", "wspool", "replay", "t.csv", "--json").stdout)
+    assert replayed["allocations"] == len(rows)
+    assert replayed["peak_live_bytes"] >= 2 * 2_400_000
+
+
+def test_a_report_has_the_lines_and_leaves_no_other_file(run, tmp_path):
+    run(STEPS, "--report", "page.html")
+    assert "script.py:4" in (tmp_path / "page.html").read_text()
+    assert sorted(os.listdir(tmp_path)) == ["page.html", "script.py"]
+
+
+def test_a_saved_plan_serves_the_next_run_sooner(run, tmp_path):
+    source = STEPS + "    import wspool; print(wspool.stats().plan_hits)"
+    learned = int(run(source, "--plan", "p.plan").stdout)
+    assert (tmp_path / "p.plan").exists()
+    assert int(run(source, "--plan", "p.plan").stdout) > learned > 0
+
+
+def test_a_file_that_is_no_plan_is_reported_and_left_alone(run, tmp_path):
+    (tmp_path / "notes.txt").write_text("my notes\n")
+    assert "running without the plan" in run(STEPS, "--plan", "notes.txt").stderr
+    assert (tmp_path / "notes.txt").read_text() == "my notes\n"
+
+
+def test_other_commands_reach_the_native_one(python):
+    assert "host" in python("-m", "wspool", "devices").stdout
+    assert re.search("replay.*run SCRIPT", python("-m", "wspool", "--help").stdout, re.DOTALL)
+    assert "absent.csv" in python("-m", "wspool", "replay", "absent.csv", status=1).stderr
+    assert "nonsense" in python("-m", "wspool", "nonsense", status=2).stderr
