@@ -48,7 +48,9 @@ def _load(data: bytes) -> object:
     except SnapshotError:
         raise
     except MemoryError as error:
-        raise SnapshotError("the pickle needs more than the limit of memory for its size") from error
+        raise SnapshotError(
+            "the pickle needs more than the limit of memory for its size"
+        ) from error
     except Exception as error:  # pickle documents no complete list of what it raises
         raise SnapshotError(f"the pickle is damaged: {ascii(str(error)[:100])}") from error
 

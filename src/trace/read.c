@@ -49,6 +49,15 @@ static wsp_status read_free_row(const wsp_table *table, wsp_trace *trace) {
     return status;
 }
 
+/* A step's numbers mean nothing and may be left out, but other text there is damage. */
+static wsp_status read_step_row(const wsp_table *table, wsp_trace *trace) {
+    uint64_t unused;
+    for (size_t column = READ_ID; column <= READ_BYTES; column++)
+        if (*wsp_table_text(table, column) && wsp_table_number(table, column, &unused))
+            return WSP_E_FORMAT;
+    return read_blame_row(table, wsp_trace_add_step(trace));
+}
+
 static wsp_status read_version_row(const wsp_table *table) {
     uint64_t version;
     wsp_status status = wsp_table_number(table, READ_ID, &version);
@@ -65,7 +74,7 @@ static wsp_status read_row(const wsp_table *table, wsp_trace *trace) {
     if (wsp_table_is(table, READ_ACTION, "free"))
         return read_free_row(table, trace);
     if (wsp_table_is(table, READ_ACTION, "step"))
-        return read_blame_row(table, wsp_trace_add_step(trace));
+        return read_step_row(table, trace);
     if (wsp_table_is(table, READ_ACTION, "version"))
         return read_version_row(table);
     return wsp_table_error(table, "unknown action '%.40s'; expected alloc, free or step",

@@ -1,0 +1,156 @@
+/* wspool replay: runs a trace on a pool, and says what the pool held. */
+#include "cli.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+typedef struct {
+    const cli_arguments *arguments;
+    wsp_pool *pool;
+    wsp_trace_view view;
+    wsp_stats stats; /* after the last event */
+    wsp_replay_result result;
+} replay;
+
+static void show_progress(void *user, size_t done) {
+    if (done % 16384 == 0)
+        cli_progress("replaying", done, ((replay *)user)->view.event_count);
+}
+
+/* Freeing what the trace left live would count as a departure from the plan, so look first. */
+static wsp_status take_results(void *user) {
+    replay *run = user;
+    const char *path = cli_value(run->arguments, "save-plan");
+    wsp_status status = wsp_pool_stats(run->pool, &run->stats);
+    return status || !path ? status : wsp_save_plan(run->pool, path);
+}
+
+static double ratio(uint64_t part, uint64_t whole) {
+    return whole ? (double)part / (double)whole : 0;
+}
+
+static void print_json(const replay *run) {
+    const wsp_stats *stats = &run->stats;
+    const wsp_replay_result *result = &run->result;
+    const struct {
+        const char *key;
+        uint64_t value;
+    } counts[] = {{"allocations", run->view.buffer_count},
+                  {"steps", run->view.step_count},
+                  {"events", run->view.event_count},
+                  {"peak_live_bytes", run->view.peak_live_bytes},
+                  {"peak_held_bytes", stats->peak_held_bytes},
+                  {"steady_live_bytes", result->steady_live_bytes},
+                  {"steady_held_bytes", result->steady_held_bytes},
+                  {"device_calls", stats->device_allocs + stats->device_frees},
+                  {"warm_device_calls", result->warm_device_calls},
+                  {"plans_built", stats->plans_built}};
+    fputs("{\n  \"device\": ", stdout);
+    cli_json_string(stdout, wsp_device_name(wsp_pool_device(run->pool)));
+    for (size_t i = 0; i < sizeof counts / sizeof *counts; i++)
+        printf(",\n  \"%s\": %" PRIu64, counts[i].key, counts[i].value);
+    printf(",\n  \"plan_active\": %s", stats->plan_active ? "true" : "false");
+    printf(",\n  \"plan_share\": %.4f", ratio(stats->plan_hits, stats->allocations));
+    printf(",\n  \"warm_plan_share\": %.4f",
+           ratio(result->warm_plan_hits, result->warm_allocations));
+    printf(",\n  \"last_miss\": \"%s\"", wsp_miss_text(stats->last_miss));
+    printf(",\n  \"held_over_lower_bound\": %.4f\n}\n",
+           ratio(result->steady_held_bytes, result->steady_live_bytes));
+}
+
+static void print_bytes(const char *label, uint64_t bytes) {
+    printf("%-19s%s (%" PRIu64 " bytes)\n", label, cli_size_text(bytes).text, bytes);
+}
+
+static void print_text(const replay *run) {
+    const wsp_stats *stats = &run->stats;
+    const wsp_replay_result *result = &run->result;
+    printf("device             %s\n", wsp_device_name(wsp_pool_device(run->pool)));
+    printf("allocations        %zu\n", run->view.buffer_count);
+    printf("steps              %zu\n", run->view.step_count);
+    print_bytes("peak live", run->view.peak_live_bytes);
+    print_bytes("peak held", stats->peak_held_bytes);
+    print_bytes("held once warm", result->steady_held_bytes);
+    if (result->steady_live_bytes)
+        printf("held / lower bound %.3f once warm\n",
+               ratio(result->steady_held_bytes, result->steady_live_bytes));
+    printf("device calls       %" PRIu64 ", %" PRIu64 " once warm\n",
+           stats->device_allocs + stats->device_frees, result->warm_device_calls);
+    printf("plan               %s, %" PRIu64 " built\n",
+           stats->plan_active ? "active" : "not active", stats->plans_built);
+    printf("served by a plan   %.1f%% of allocations, %.1f%% once warm\n",
+           100 * ratio(stats->plan_hits, stats->allocations),
+           100 * ratio(result->warm_plan_hits, result->warm_allocations));
+    printf("last miss          %s\n", wsp_miss_text(stats->last_miss));
+}
+
+static wsp_status open_pool(replay *run, uint64_t limit_bytes) {
+    const char *name = cli_value(run->arguments, "device");
+    const char *plan = cli_value(run->arguments, "load-plan");
+    wsp_pool_options options = {
+        .struct_size = sizeof options,
+        .flags = cli_value(run->arguments, "no-learning") ? WSP_POOL_NO_LEARNING : 0,
+        .limit_bytes = limit_bytes < SIZE_MAX ? (size_t)limit_bytes : SIZE_MAX};
+    wsp_device *device = NULL;
+    wsp_status status = name && strcmp(name, "simulated") ? wsp_device_open(name, &device)
+                                                          : wsp_device_open_simulated(&device);
+    if (!status)
+        status = wsp_pool_create(device, &options, &run->pool);
+    wsp_device_close(device);
+    return status || !plan ? status : wsp_load_plan(run->pool, plan);
+}
+
+static int run_replay(const cli_arguments *arguments) {
+    uint64_t limit_bytes = 0;
+    if (!cli_size(arguments, "limit", &limit_bytes))
+        return CLI_USAGE;
+    if (cli_value(arguments, "no-learning") &&
+        (cli_value(arguments, "save-plan") || cli_value(arguments, "load-plan")))
+        return cli_usage_error(arguments, "--no-learning leaves no plan to save or load");
+
+    replay run = {.arguments = arguments,
+                  .view.struct_size = sizeof run.view,
+                  .stats.struct_size = sizeof run.stats,
+                  .result.struct_size = sizeof run.result};
+    wsp_replay_options options = {
+        .struct_size = sizeof options,
+        .flags = cli_value(arguments, "ignore-steps") ? WSP_REPLAY_IGNORE_STEPS : 0,
+        .after_event = show_progress,
+        .at_end = take_results,
+        .user = &run};
+    wsp_trace *trace = NULL;
+    wsp_status status = open_pool(&run, limit_bytes);
+    if (!status)
+        status = cli_load_trace(arguments, &trace);
+    if (!status)
+        status = wsp_trace_get_view(trace, &run.view);
+    if (!status)
+        status = wsp_replay(trace, run.pool, &options, &run.result);
+    cli_progress_end();
+    if (!status)
+        (cli_value(arguments, "json") ? print_json : print_text)(&run);
+    int exit_status = cli_finish(status);
+    wsp_pool_destroy(run.pool);
+    wsp_trace_destroy(trace);
+    return exit_status;
+}
+
+static const cli_option options[] = {
+    {"json", 0, NULL, "print one JSON object"},
+    {"device", 0, "NAME", "a real device, such as host or cuda:0 (default: simulated)"},
+    {"limit", 0, "SIZE", "the most that the pool may hold, such as 4GiB"},
+    {"ignore-steps", 0, NULL, "leave out the step marks; the pool looks for the period"},
+    {"no-learning", 0, NULL, "turn step plans off"},
+    {"load-plan", 0, "FILE", "start from a saved plan"},
+    {"save-plan", 0, "FILE", "save the plan that the pool learns"},
+    {0}};
+
+static const cli_command replay_command = {
+    .name = "replay",
+    .summary = "run a trace on a pool, and show what the pool held",
+    .operand = "TRACE",
+    .options = options,
+    .details = "The simulated device can only allocate and free, and has no memory behind it.\n"
+               "\"Warm\" is the last third of the steps, or of the events if there are no marks.",
+    .run = run_replay};
+CLI_REGISTER(replay_command)
