@@ -1,0 +1,60 @@
+/* Waiting without a kernel object, and a barrier on all threads where Linux offers one. */
+#include "platform/spin.h"
+
+#include <sched.h>
+#include <time.h>
+#include <unistd.h>
+#ifdef __linux__
+#include <sys/syscall.h>
+#endif
+
+static void sleep_microseconds(long count) {
+    struct timespec left = {0, count * 1000};
+    while (nanosleep(&left, &left) != 0 && left.tv_nsec > 0 && left.tv_nsec < count * 1000)
+        count = left.tv_nsec / 1000;
+}
+
+void wspi_back_off(unsigned attempt) {
+    if (attempt < 64) {
+#if defined(__x86_64__) || defined(__i386__)
+        __builtin_ia32_pause();
+#elif defined(__aarch64__)
+        __asm__ volatile("yield");
+#endif
+    } else if (attempt < 128) {
+        sched_yield();
+    } else {
+        sleep_microseconds(attempt < 256 ? 50 : 500);
+    }
+}
+
+/* From <linux/membarrier.h>, which not every toolchain has. */
+#define BARRIER_RUN 8
+#define BARRIER_REGISTER 16
+
+static bool barrier_call(int command) {
+#ifdef SYS_membarrier
+    return syscall(SYS_membarrier, command, 0, 0) == 0;
+#else
+    (void)command;
+    return false;
+#endif
+}
+
+bool wspi_barrier_start(void) {
+    return barrier_call(BARRIER_REGISTER) && barrier_call(BARRIER_RUN);
+}
+
+void wspi_barrier_everywhere(void) {
+    /* A sandbox may take the call away later. No store stays buffered for this long. */
+    if (!barrier_call(BARRIER_RUN))
+        sleep_microseconds(20000);
+}
+
+uintptr_t wspi_thread_id(void) {
+    static atomic_uintptr_t last_thread_id;
+    static _Thread_local uintptr_t id;
+    if (!id)
+        id = atomic_fetch_add(&last_thread_id, 1) + 1;
+    return id;
+}

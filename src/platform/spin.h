@@ -1,0 +1,40 @@
+/* What a lock with a very cheap common case needs from the system. */
+#ifndef WSPI_SPIN_H
+#define WSPI_SPIN_H
+
+#include "base/base.h"
+
+#include <stdatomic.h>
+
+/* A thread-local that costs one load, in a shared library too. Keep these few and small. */
+#define WSPI_FAST_THREAD_LOCAL _Thread_local __attribute__((tls_model("initial-exec")))
+
+/* Passes time in a loop that waits for another thread: it spins, then yields, then sleeps. */
+void wspi_back_off(unsigned attempt);
+
+/* All zero is unlocked. */
+typedef struct {
+    atomic_bool taken;
+} wspi_spinlock;
+
+static inline void wspi_spin_lock(wspi_spinlock *lock) {
+    unsigned attempt = 0;
+    while (WSPI_UNLIKELY(atomic_exchange_explicit(&lock->taken, true, memory_order_acquire)))
+        while (atomic_load_explicit(&lock->taken, memory_order_relaxed))
+            wspi_back_off(attempt++);
+}
+
+static inline void wspi_spin_unlock(wspi_spinlock *lock) {
+    atomic_store_explicit(&lock->taken, false, memory_order_release);
+}
+
+/* Whether wspi_barrier_everywhere works in this process. Call it first, and after a fork. */
+bool wspi_barrier_start(void);
+
+/* Acts as a full memory barrier on every thread, so that the others need none of their own. */
+void wspi_barrier_everywhere(void);
+
+/* Never 0 and, unlike the system's, never given to a later thread. */
+uintptr_t wspi_thread_id(void);
+
+#endif

@@ -1,0 +1,143 @@
+/* Each thread's claims, and what becomes of lanes when a thread exits or the process forks. */
+#include "shared/shared.h"
+
+#include <stdlib.h>
+
+/* On the heap, because lanes point to claims: a thread that first allocates in its very last
+ * exit handler is never cleaned up after, and must not leave them dangling. */
+typedef struct {
+    char before[WSPI_LINE_BYTES];
+    wspi_claim claims[WSPI_CLAIMS];
+    unsigned next_victim;
+    char after[WSPI_LINE_BYTES];
+} thread_record;
+
+static WSPI_FAST_THREAD_LOCAL thread_record *this_thread;
+
+static wspi_mutex roster_mutex = WSPI_MUTEX_INIT;
+/* Newest first, so that a wsp_shared is locked before any that its device is built on. */
+static wsp_shared *roster;
+static uintptr_t last_serial;
+static wspi_key exit_key;
+static bool handlers_installed;
+
+/* With streams, a lane that was the thread's own may have work queued, and a driver must not be
+ * called from here. A later sweep takes its memory. */
+static void leave_lanes(wsp_shared *shared, const thread_record *record) {
+    uintptr_t thread = wspi_thread_id();
+    wspi_mutex_lock(&shared->mutex);
+    WSPI_EACH_LANE(lane, shared) {
+        uintptr_t bias = (uintptr_t)atomic_load(&lane->bias);
+        if (lane->thread != thread && bias - (uintptr_t)record >= sizeof *record)
+            continue;
+        wspi_lane_lock(lane);
+        if (!wspi_device_has_streams(shared->device) && lane->thread == thread)
+            wspi_lane_vacate(lane);
+        wspi_lane_unlock(lane);
+    }
+    wspi_mutex_unlock(&shared->mutex);
+}
+
+static void on_thread_exit(void *record) {
+    wspi_mutex_lock(&roster_mutex);
+    for (wsp_shared *shared = roster; shared; shared = shared->next)
+        leave_lanes(shared, record);
+    wspi_mutex_unlock(&roster_mutex);
+    wspi_last_claim = &wspi_no_claim;
+    this_thread = NULL;
+    free(record);
+}
+
+static void before_fork(void) {
+    wspi_mutex_lock(&roster_mutex);
+    for (wsp_shared *shared = roster; shared; shared = shared->next) {
+        wspi_shared_lock(shared);
+        wspi_spin_lock(&shared->range_lock);
+    }
+}
+
+static void after_fork(void) {
+    for (wsp_shared *shared = roster; shared; shared = shared->next) {
+        wspi_spin_unlock(&shared->range_lock);
+        wspi_shared_unlock(shared);
+    }
+    wspi_mutex_unlock(&roster_mutex);
+}
+
+static void after_fork_in_child(void) {
+    wspi_bias_works = wspi_bias_works && wspi_barrier_start();
+    for (wsp_shared *shared = roster; shared; shared = shared->next) {
+        shared->forked = shared->device->ops.flags & WSP_DEVICE_DRIVER;
+        WSPI_EACH_LANE(lane, shared)
+            if (!wspi_device_has_streams(shared->device) && lane->thread != wspi_thread_id())
+                wspi_lane_vacate(lane);
+    }
+    after_fork();
+}
+
+static void install_handlers(void) {
+    wspi_bias_works = wspi_barrier_start();
+    handlers_installed = wspi_key_create(&exit_key, on_thread_exit) &&
+                         wspi_at_fork(before_fork, after_fork, after_fork_in_child);
+}
+
+wsp_status wspi_shared_enrol(wsp_shared *shared) {
+    static wspi_once once = WSPI_ONCE_INIT;
+    wspi_call_once(&once, install_handlers);
+    if (!handlers_installed)
+        return WSPI_FAIL(WSP_E_OUT_OF_MEMORY, "the system has no room for a thread-exit handler");
+    wspi_mutex_lock(&roster_mutex);
+    shared->serial = ++last_serial;
+    shared->next = roster;
+    roster = shared;
+    wspi_mutex_unlock(&roster_mutex);
+    return WSP_OK;
+}
+
+void wspi_shared_withdraw(wsp_shared *shared) {
+    wspi_mutex_lock(&roster_mutex);
+    /* Ends every bias while exiting threads, whose claims they point to, are kept waiting. */
+    wspi_shared_lock(shared);
+    wspi_shared_unlock(shared);
+    for (wsp_shared **link = &roster; *link; link = &(*link)->next) {
+        if (*link == shared) {
+            *link = shared->next;
+            break;
+        }
+    }
+    wspi_mutex_unlock(&roster_mutex);
+}
+
+wspi_claim *wspi_thread_claims(void) {
+    return this_thread ? this_thread->claims : NULL;
+}
+
+static thread_record *start_thread(void) {
+    thread_record *record = wspi_calloc(1, sizeof *record);
+    if (!record)
+        return NULL;
+    if (!wspi_key_set(exit_key, record)) {
+        free(record);
+        wsp_set_error(WSP_E_OUT_OF_MEMORY, "out of host memory for a thread's record");
+        return NULL;
+    }
+    for (size_t i = 0; i < WSPI_CLAIMS; i++)
+        atomic_init(&record->claims[i].biased, WSPI_UNBIASED);
+    return record;
+}
+
+wspi_claim *wspi_new_claim(void) {
+    if (!this_thread)
+        this_thread = start_thread();
+    if (!this_thread)
+        return NULL;
+    wspi_claim *claim;
+    do
+        claim = &this_thread->claims[this_thread->next_victim++ % WSPI_CLAIMS];
+    while (atomic_load_explicit(&claim->busy, memory_order_relaxed));
+    /* Its old lane may still point here. That lane's next user then clears a bias that is not
+     * its own, which costs time but does no harm. */
+    atomic_store_explicit(&claim->biased, WSPI_UNBIASED, memory_order_relaxed);
+    claim->serial = 0;
+    return claim;
+}
