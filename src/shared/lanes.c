@@ -60,6 +60,14 @@ void wspi_ranges_start(wsp_shared *shared) {
     shared->account.region_removed = remove_range;
 }
 
+static wspi_claim *claim_for_lane(const wsp_shared *shared, const wspi_lane *lane) {
+    wspi_claim *claims = wspi_thread_claims();
+    for (size_t i = 0; claims && i < WSPI_CLAIMS; i++)
+        if (claims[i].lane == lane && claims[i].serial == shared->serial)
+            return &claims[i];
+    return NULL;
+}
+
 bool wspi_enter_address(wsp_shared *shared, const void *ptr, wspi_visit *visit) {
     wspi_lane *lane = NULL;
     wspi_spin_lock(&shared->range_lock);
@@ -69,10 +77,7 @@ bool wspi_enter_address(wsp_shared *shared, const void *ptr, wspi_visit *visit) 
     wspi_spin_unlock(&shared->range_lock);
     if (!lane)
         return false;
-    wspi_claim *claims = wspi_thread_claims(), *claim = NULL;
-    for (i = 0; claims && !claim && i < WSPI_CLAIMS; i++)
-        if (claims[i].lane == lane && claims[i].serial == shared->serial)
-            claim = &claims[i];
+    wspi_claim *claim = claim_for_lane(shared, lane);
     if (claim)
         wspi_last_claim = claim;
     *visit = wspi_lane_enter(shared, lane, claim);
@@ -193,7 +198,11 @@ static WSPI_NOINLINE wsp_status enter_unclaimed(wsp_shared *shared, void *stream
     wspi_mutex_lock(&shared->mutex);
     wsp_status status = wspi_lane_for_stream(shared, stream, &lane);
     if (!status) {
-        atomic_store_explicit(&claim->biased, WSPI_UNBIASED, memory_order_relaxed);
+        /* A claim from before the lane changed hands. */
+        wspi_claim *stale = claim_for_lane(shared, lane);
+        if (stale)
+            wspi_claim_clear(stale);
+        wspi_claim_clear(claim);
         claim->stream = stream;
         claim->pool = lane->pool;
         claim->lane = lane;

@@ -89,7 +89,8 @@ void wspi_shared_sweep(wsp_shared *shared) {
         if (!idle || done || lane->pool->reserved_bytes || !can_drain(shared, lane) ||
             (shared->options.flags & WSP_POOL_NO_DECAY))
             continue;
-        lane->swept = !wspi_lane_has_memory(lane) || (!drain_lane(shared, lane, &synchronized) &&
+        lane->swept =
+            !wspi_lane_has_memory(lane) || (!drain_lane(shared, lane, &synchronized) &&
                                             !wspi_core_trim(lane->pool, 0, WSPI_WAIT_NONE));
         restart_peak(lane->pool);
     }

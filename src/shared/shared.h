@@ -117,6 +117,14 @@ WSPI_INLINE bool wspi_claim_enter(wspi_claim *claim, const wsp_shared *shared) {
     return false;
 }
 
+/* Its old lane may still point here. That lane's next user then clears a bias that is not its
+ * own, which costs time but does no harm. */
+static inline void wspi_claim_clear(wspi_claim *claim) {
+    atomic_store_explicit(&claim->biased, WSPI_UNBIASED, memory_order_relaxed);
+    claim->serial = 0;
+    claim->lane = NULL;
+}
+
 void wspi_lane_lock(wspi_lane *lane);
 static inline void wspi_lane_unlock(wspi_lane *lane) {
     wspi_spin_unlock(&lane->lock);

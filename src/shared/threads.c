@@ -135,9 +135,6 @@ wspi_claim *wspi_new_claim(void) {
     do
         claim = &this_thread->claims[this_thread->next_victim++ % WSPI_CLAIMS];
     while (atomic_load_explicit(&claim->busy, memory_order_relaxed));
-    /* Its old lane may still point here. That lane's next user then clears a bias that is not
-     * its own, which costs time but does no harm. */
-    atomic_store_explicit(&claim->biased, WSPI_UNBIASED, memory_order_relaxed);
-    claim->serial = 0;
+    wspi_claim_clear(claim);
     return claim;
 }

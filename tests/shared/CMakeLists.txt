@@ -1,0 +1,1 @@
+wspool_test(shared shared.c fixture.c LABELS core threads)
