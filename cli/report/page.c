@@ -1,0 +1,193 @@
+/* Writes the page: the files under page/, and the report as one JSON object.
+ *
+ * Every list has a cap, and so do the names, which keeps the page under 20 MB. Text from the
+ * trace appears only inside JSON strings, and the scripts show it only as text nodes. */
+#include "report.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+extern const char report_page_html[], report_page_css[], report_common_js[], report_plot_js[],
+    report_timeline_js[], report_map_js[], report_tables_js[], report_main_js[];
+
+enum {
+    MAX_PEAK_ROWS = 20000,
+    MAX_STEP_MARKS = 50000,
+    MAX_NAME_BYTES = 2500000,
+    LEFT_OUT = 1 /* stands for the names past MAX_NAME_BYTES */
+};
+
+typedef struct {
+    const report *in;
+    FILE *file;
+    uint32_t *page_index; /* by the trace's index; 0 until the name is used */
+    uint32_t *used;       /* the reverse */
+    size_t used_count, name_bytes;
+} page;
+
+static uint32_t name_index(page *out, uint32_t name) {
+    if (!name || out->page_index[name])
+        return out->page_index[name];
+    if (out->name_bytes > MAX_NAME_BYTES)
+        return LEFT_OUT;
+    report_label label = report_clip(out->in->view.names[name]);
+    for (const char *at = label.text; *at; at++) /* at worst, a byte becomes \uXXXX */
+        out->name_bytes += *at >= ' ' && *at <= '~' && !strchr("\"\\<>&'", *at) ? 1 : 6;
+    out->name_bytes += 3;
+    out->used[out->used_count] = name;
+    return out->page_index[name] = (uint32_t)out->used_count++;
+}
+
+static const char *comma(size_t index) {
+    return index ? "," : "";
+}
+
+static void write_number(page *out, const char *key, uint64_t value) {
+    fprintf(out->file, "\"%s\":%" PRIu64 ",", key, value);
+}
+
+static void write_totals(page *out) {
+    const report *in = out->in;
+    fputs("\"source\":", out->file);
+    cli_json_string(out->file, report_clip(in->source).text);
+    fputs(",\"version\":", out->file);
+    cli_json_string(out->file, wsp_version());
+    fputc(',', out->file);
+    write_number(out, "events", in->view.event_count);
+    write_number(out, "buffers", in->view.buffer_count);
+    write_number(out, "steps", in->view.step_count);
+    write_number(out, "peakEvent", in->view.peak_event);
+    write_number(out, "peakStep", in->peak_step);
+    write_number(out, "peakBuffers", in->peak_buffers);
+    write_number(out, "peakLive", in->view.peak_live_bytes);
+    write_number(out, "peakHeld", in->stats.peak_held_bytes);
+    write_number(out, "warmHeld", in->warm.steady_held_bytes);
+    write_number(out, "deviceCalls", in->stats.device_allocs + in->stats.device_frees);
+    write_number(out, "warmDeviceCalls", in->warm.warm_device_calls);
+    write_number(out, "warmAllocations", in->warm.warm_allocations);
+    write_number(out, "warmPlanHits", in->warm.warm_plan_hits);
+    write_number(out, "unfreedBuffers", in->unfreed_buffers);
+    write_number(out, "unfreedBytes", in->unfreed_bytes);
+    write_number(out, "addressLimit", in->address_limit);
+
+    fputs("\"findings\":[", out->file);
+    for (size_t i = 0; i < in->finding_count; i++) {
+        fputs(comma(i), out->file);
+        cli_json_string(out->file, in->findings[i]);
+    }
+    fputs("],\"policies\":[", out->file);
+    for (policy_kind kind = 0; kind < POLICY_COUNT; kind++)
+        fprintf(out->file,
+                "%s{\"name\":\"%s\",\"summary\":\"%s\",\"held\":%" PRIu64 ",\"calls\":%" PRIu64 "}",
+                comma(kind), policy_name(kind), policy_summary(kind), in->policies[kind].held_bytes,
+                in->policies[kind].device_calls);
+    fputs("],", out->file);
+}
+
+/* Each value as its difference from the one before, which is often 0. */
+static void write_series(page *out, const char *key, const uint64_t *values, size_t count) {
+    fprintf(out->file, "\n\"%s\":[", key);
+    for (size_t i = 0; i < count; i++)
+        fprintf(out->file, "%s%" PRId64, comma(i), (int64_t)(values[i] - (i ? values[i - 1] : 0)));
+    fputs("],", out->file);
+}
+
+static void write_timeline(page *out) {
+    const report *in = out->in;
+    write_number(out, "columnEvents", in->column_events);
+    write_series(out, "live", in->live_bytes, in->column_count);
+    write_series(out, "held", in->held_bytes, in->column_count);
+    size_t stride = in->view.step_count / MAX_STEP_MARKS + 1;
+    write_number(out, "stepStride", stride);
+    fputs("\n\"stepEvents\":[", out->file);
+    for (size_t i = stride - 1; i < in->view.step_count; i += stride)
+        fprintf(out->file, "%s%" PRIu32, comma(i / stride), in->steps[i]);
+    fputs("],", out->file);
+}
+
+static void write_pile(page *out, const report_pile *pile) {
+    fputc('{', out->file);
+    write_series(out, "live", pile->live_bytes, out->in->sample_count);
+    write_number(out, "name", name_index(out, pile->name));
+    write_number(out, "bytes", pile->bytes);
+    write_number(out, "count", pile->count);
+    fprintf(out->file, "\"perStep\":%" PRIu64 "}", pile->bytes_per_step);
+}
+
+static void write_tables(page *out) {
+    const report *in = out->in;
+    fputs("\n\"total\":", out->file);
+    write_pile(out, &in->total);
+    fputs(",\"piles\":[", out->file);
+    for (size_t i = 0; i < in->pile_count; i++) {
+        fputs(comma(i), out->file);
+        write_pile(out, &in->piles[i]);
+    }
+    fputs("],\n\"peak\":[", out->file);
+    for (size_t i = 0; i < in->peak_count && i < MAX_PEAK_ROWS; i++)
+        fprintf(out->file, "%s[%" PRIu32 ",%" PRIu64 ",%" PRIu32 "]", comma(i),
+                name_index(out, in->peak[i].name), in->peak[i].bytes, in->peak[i].count);
+    fputs("],", out->file);
+}
+
+/* Five numbers a buffer: events since the one before, lifetime, address, bytes and name. */
+static void write_map(page *out, const report_map *map) {
+    const report *in = out->in;
+    fputs("\n\"map\":[", out->file);
+    uint32_t previous = 0;
+    for (size_t i = 0, written = 0; i < in->view.buffer_count; i++) {
+        if (!map->drawn[i])
+            continue;
+        report_span span = in->spans[i];
+        fprintf(out->file, "%s%" PRIu32 ",%" PRIu32 ",%" PRIu64 ",%" PRIu64 ",%" PRIu32,
+                comma(written++), span.start - previous, span.end - span.start, in->addresses[i],
+                in->view.buffers[i].bytes, name_index(out, in->view.buffers[i].name));
+        previous = span.start;
+    }
+    fprintf(out->file, "],\n\"shadeWidth\":%d,\"shade\":\"%s\",", REPORT_SHADE_WIDTH,
+            map->shade ? map->shade : "");
+}
+
+static void write_names(page *out) {
+    fputs("\n\"names\":[\"\",\"(name left out to keep the page small)\"", out->file);
+    for (size_t i = LEFT_OUT + 1; i < out->used_count; i++) {
+        fputc(',', out->file);
+        cli_json_string(out->file, report_clip(out->in->view.names[out->used[i]]).text);
+    }
+    fputc(']', out->file);
+}
+
+static void write_document(page *out, const report_map *map) {
+    const char *const scripts[] = {report_common_js, report_plot_js,   report_timeline_js,
+                                   report_map_js,    report_tables_js, report_main_js};
+    const char *head_end = strstr(report_page_html, "</head>");
+    const char *body_end = strstr(head_end, "</body>");
+    fprintf(out->file, "%.*s<style>\n%s</style>\n%.*s", (int)(head_end - report_page_html),
+            report_page_html, report_page_css, (int)(body_end - head_end), head_end);
+    fputs("<script id=\"data\" type=\"application/json\">{", out->file);
+    write_totals(out);
+    write_timeline(out);
+    write_tables(out);
+    write_map(out, map);
+    write_names(out);
+    fputs("}</script>\n", out->file);
+    for (size_t i = 0; i < sizeof scripts / sizeof *scripts; i++)
+        fprintf(out->file, "<script>\n%s</script>\n", scripts[i]);
+    fputs(body_end, out->file);
+}
+
+wsp_status report_write_page(const report *in, FILE *file) {
+    page out = {.in = in, .file = file, .used_count = LEFT_OUT + 1};
+    out.page_index = report_array(in->view.name_count, sizeof *out.page_index);
+    out.used = report_array(in->view.name_count + LEFT_OUT + 1, sizeof *out.used);
+    report_map map = {0};
+    wsp_status status =
+        out.page_index && out.used ? report_map_create(in, &map) : WSP_E_OUT_OF_MEMORY;
+    if (status == WSP_OK)
+        write_document(&out, &map);
+    report_map_free(&map);
+    free(out.page_index);
+    free(out.used);
+    return status;
+}

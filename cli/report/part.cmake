@@ -1,0 +1,5 @@
+cli_embed(report_page_html ${CMAKE_CURRENT_LIST_DIR}/page/page.html)
+cli_embed(report_page_css ${CMAKE_CURRENT_LIST_DIR}/page/page.css)
+foreach(script common plot timeline map tables main)
+  cli_embed(report_${script}_js ${CMAKE_CURRENT_LIST_DIR}/page/${script}.js)
+endforeach()

@@ -1,0 +1,98 @@
+/* What `wspool report` works out about a trace. Time is the index of an event. */
+#ifndef CLI_REPORT_H
+#define CLI_REPORT_H
+
+#include "cli.h"
+#include "policy/policy.h"
+
+enum {
+    REPORT_MAX_COLUMNS = 50000, /* of the chart over time */
+    REPORT_SAMPLES = 12,        /* step ends at which growth is measured */
+    REPORT_MAX_PILES = 100,
+    REPORT_MAX_FINDINGS = 4,
+    REPORT_SHADE_WIDTH = 1024,
+    REPORT_SHADE_HEIGHT = 320
+};
+
+/* A buffer is live from its alloc event up to its free event, or to the count of events. */
+typedef struct {
+    uint32_t start, end;
+} report_span;
+
+/* Buffers that share a name and a size. */
+typedef struct {
+    uint64_t total_bytes, bytes;
+    uint32_t name, count;
+} report_group;
+
+/* Buffers of one name (or, with no name, of one size) that grow from step to step. */
+typedef struct {
+    uint64_t live_bytes[REPORT_SAMPLES];
+    uint64_t bytes; /* of each, if they have no name */
+    uint64_t bytes_per_step;
+    uint32_t name, count; /* live at the last sample */
+} report_pile;
+
+typedef struct {
+    const char *source;
+    const wsp_trace *trace;
+    wsp_trace_view view;
+
+    /* analysis.c */
+    report_span *spans; /* by buffer */
+    uint32_t *steps;    /* the event of each step mark */
+    size_t column_events, column_count;
+    uint64_t *live_bytes; /* the most in each column */
+    size_t peak_step;     /* from 1; 0 if no step mark follows the peak */
+    size_t peak_buffers, unfreed_buffers;
+    uint64_t unfreed_bytes;
+    report_group *peak; /* largest total first */
+    size_t peak_count;
+    report_group *by_name; /* the same with each name's sizes joined; `bytes` is then 0 */
+    size_t sample_count, sample_steps[REPORT_SAMPLES]; /* indexes into `steps` */
+    report_pile total;                                 /* of all buffers */
+    report_pile piles[REPORT_MAX_PILES];               /* fastest first */
+    size_t pile_count;
+
+    /* simulation.c */
+    uint64_t *held_bytes; /* the most in each column */
+    uint64_t *addresses;  /* by buffer */
+    uint64_t address_limit;
+    wsp_stats stats;
+    wsp_replay_result warm;
+    policy_usage policies[POLICY_COUNT];
+
+    /* summary.c */
+    char findings[REPORT_MAX_FINDINGS][512];
+    size_t finding_count;
+} report;
+
+/* Zeroed, and never NULL for a count of 0. Sets the error on failure. */
+void *report_array(size_t count, size_t size);
+
+/* Each fills its part of the report, in this order. report_free releases all of them. */
+wsp_status report_analyse(report *out);
+wsp_status report_simulate(report *out);
+void report_find(report *out);
+void report_free(report *out);
+
+/* A name cut to fit, between characters. */
+typedef struct {
+    char text[200];
+} report_label;
+report_label report_clip(const char *name);
+
+void report_print(const report *in, uint64_t rows, FILE *file);
+wsp_status report_write_page(const report *in, FILE *file);
+
+/* What the page's map draws: the buffers that fit, and the area that the others cover. */
+typedef struct {
+    bool *drawn; /* by buffer */
+    size_t drawn_count;
+    char *shade; /* a hex digit for each cell, row by row from address 0; NULL if all are drawn */
+} report_map;
+
+wsp_status report_map_create(const report *in, report_map *map);
+void report_map_free(report_map *map);
+
+#endif

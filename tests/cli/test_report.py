@@ -1,0 +1,133 @@
+"""`wspool report`: the summary, and the data in the page. tests/report drives a browser."""
+
+import json
+import os
+import re
+import subprocess
+import tempfile
+import unittest
+from itertools import accumulate
+from pathlib import Path
+
+TRACES = Path(os.environ.get("SHARED_DATA", Path(__file__).parents[3] / "shared")) / "traces"
+MIB = 1 << 20
+
+
+def wspool(*words, trace=""):
+    command = [os.environ["WSPOOL"], *map(str, words)]
+    return subprocess.run(command, input=trace, capture_output=True, text=True, check=False)
+
+
+def csv(rows):
+    return "action,id,bytes,name\n" + "".join(",".join(map(str, row)) + "\n" for row in rows)
+
+
+def steps(count, survivors):
+    """Each step has one temporary, and keeps the (bytes, name) pairs in survivors(step)."""
+    rows = []
+    for step in range(count):
+        first = step * 100 + 1
+        rows += [("alloc", first + 1 + i, *kept) for i, kept in enumerate(survivors(step))]
+        rows += [("alloc", first, MIB, "work"), ("free", first, MIB, ""), ("step", 0, 0, "")]
+    return csv(rows)
+
+
+PEAK = csv(
+    [
+        ("alloc", 1, 5 * MIB, "early"),
+        ("free", 1, 5 * MIB, ""),
+        ("step", 0, 0, ""),
+        ("alloc", 2, 4 * MIB, "scores"),
+        ("alloc", 3, 2 * MIB, "scores"),
+        ("alloc", 4, 2 * MIB, ""),
+        ("free", 2, 4 * MIB, ""),
+        ("step", 0, 0, ""),
+    ]
+)
+
+
+class ReportTest(unittest.TestCase):
+    def output(self, *words, trace=""):
+        done = wspool(*words, trace=trace)
+        self.assertEqual(done.returncode, 0, done.stderr)
+        return done.stdout
+
+    def page(self, trace="", path="-"):
+        page = self.output("report", path, "-o", "-", trace=trace)
+        return page, json.loads(re.search(r'"application/json">(.*?)</script>', page, re.S)[1])
+
+    def test_the_summary_groups_the_peak_by_name_and_labels_simulations(self):
+        text = self.output("report", "-", trace=PEAK)
+        self.assertIn("8.0 MiB, at event 6 in step 2", text)
+        self.assertRegex(text, r"6.0 MiB +75.0% +2 +scores\n.* 25.0% +1 +unnamed buffers of 2.0")
+        self.assertNotIn("early", text)
+        self.assertEqual(text.count("(simulation)"), 4)
+
+    def test_rows_past_the_top_are_summed(self):
+        text = self.output("report", "-", "--top", 1, trace=PEAK)
+        self.assertRegex(text, r"scores\n +2.0 MiB +25.0% +1 +\(the rest\)")
+
+    def test_only_steady_growth_counts_as_piling_up(self):
+        def survivors(step):
+            return [(4096, "history"), (100, "")] + [(MIB, "optimizer")] * (step < 2)
+
+        _, data = self.page(steps(30, survivors))
+        piles = [(data["names"][p["name"]], p["perStep"], p["count"]) for p in data["piles"]]
+        self.assertEqual(piles, [("history", 4096, 30), ("", 100, 30)])
+        self.assertEqual(data["total"]["perStep"], 4196)
+        self.assertIn("step: nothing", self.output("report", "-", trace=steps(9, lambda _: [])))
+
+    def test_the_fastest_piles_are_kept_when_there_are_many(self):
+        rows = []
+        for step in range(3):
+            rows += [("alloc", step * 1000 + i, i, f"n{i}") for i in range(1, 301)]
+            rows.append(("step", 0, 0, ""))
+        _, data = self.page(csv(rows))
+        self.assertEqual([pile["perStep"] for pile in data["piles"]], list(range(300, 200, -1)))
+
+    def test_names_cannot_end_the_script_or_control_the_terminal(self):
+        name = "</script><!--\x1b[2J\u009b"
+        trace = csv([("alloc", 1, 64, name)])
+        page, data = self.page(trace)
+        self.assertIn(name, data["names"])
+        self.assertNotIn("<!--", page)
+        self.assertIn("</script><!--?[2J?", self.output("report", "-", trace=trace))
+
+    def test_a_long_name_is_cut_between_characters(self):
+        _, data = self.page(csv([("alloc", 1, 64, "é" * 400)]))
+        self.assertRegex(data["names"][-1], r"^é{90,99}\.\.\.$")
+
+    def test_a_trace_with_no_memory_says_so(self):
+        for rows in [], [("step", 0, 0, "")] * 3, [("alloc", 1, 0, "")]:
+            self.assertIn("allocates no memory", self.output("report", "-", trace=csv(rows)))
+            self.assertEqual(self.page(csv(rows))[1]["peakLive"], 0)
+
+    def test_a_bad_trace_leaves_the_old_page_in_place(self):
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder) / "page.html"
+            path.write_text("old")
+            done = wspool("report", "-", "-o", path, trace=csv([("alloc", 1, "many", "")]))
+            self.assertEqual(done.returncode, 1)
+            self.assertIn("many", done.stderr)
+            self.assertEqual([file.read_text() for file in Path(folder).iterdir()], ["old"])
+
+    @unittest.skipUnless(TRACES.exists(), "the shared traces are absent")
+    def test_the_page_agrees_with_replay_and_its_buffers_never_overlap(self):
+        for path in TRACES / "numpy-kmeans.csv", TRACES / "resnet50-infer.csv":
+            _, data = self.page(path=path)
+            replay = json.loads(self.output("replay", path, "--json"))
+            self.assertEqual(max(accumulate(data["live"])), replay["peak_live_bytes"])
+            self.assertEqual(max(accumulate(data["held"])), replay["peak_held_bytes"])
+            self.assertEqual(data["warmHeld"], replay["steady_held_bytes"])
+            self.assertEqual(sum(b * n for _, b, n in data["peak"]), replay["peak_live_bytes"])
+            now, live = 0, []
+            for at in range(0, len(data["map"]), 5):
+                gap, life, address, size, _ = data["map"][at : at + 5]
+                now += gap
+                live = [other for other in live if other[0] > now]
+                self.assertFalse([1 for _, a, b in live if a < address + size and address < b])
+                live.append((now + life, address, address + size))
+
+
+if __name__ == "__main__":
+    unittest.main()
