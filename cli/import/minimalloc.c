@@ -14,6 +14,7 @@ enum {
 typedef struct {
     import_log *log;
     size_t never_live;
+    uint64_t total_bytes;
 } minimalloc_state;
 
 static wsp_status read_row(const wsp_table *table, void *user) {
@@ -22,6 +23,9 @@ static wsp_status read_row(const wsp_table *table, void *user) {
     if (wsp_table_number(table, LOWER, &lower) || wsp_table_number(table, UPPER, &upper) ||
         wsp_table_number(table, SIZE, &bytes) || wsp_table_number(table, ALIGNMENT, &alignment))
         return WSP_E_FORMAT;
+    if (bytes == state->total_bytes && wsp_table_is(table, ID, "total/sum"))
+        return wsp_table_error(table, "this row adds up the others; remove it");
+    state->total_bytes += bytes;
     if (upper >= INT64_MAX)
         return wsp_table_error(table, "the time %" PRIu64 " is too large", upper);
     upper += wsp_table_layout(table) == 1; /* "end" is inclusive */

@@ -8,6 +8,7 @@
 #ifdef CLI_HAVE_JANSSON
 #include <inttypes.h>
 #include <jansson.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -55,36 +56,47 @@ static wsp_status find_device(import_log *log, json_int_t type, json_int_t index
     return import_device(log, name, device);
 }
 
+/* False if the member is there but is not a whole number; 64.0 is one. */
+static bool read_whole(const json_t *object, const char *key, json_int_t *value) {
+    const json_t *member = json_object_get(object, key);
+    double real = json_real_value(member);
+    if (json_is_integer(member))
+        *value = json_integer_value(member);
+    else if (json_is_real(member) && fabs(real) <= 0x1p53 && real == floor(real))
+        *value = (json_int_t)real;
+    else
+        return !member;
+    return true;
+}
+
 static wsp_status add_memory_event(profiler_state *state, json_t *json) {
-    double time;
-    json_int_t bytes, type = 0, index = -1;
-    json_t *address = NULL;
-    json_error_t error;
-    if (json_unpack_ex(json, &error, 0, "{s:F, s:{s:I, s?o, s?I, s?I}}", "ts", &time, "args",
-                       "Bytes", &bytes, "Addr", &address, "Device Type", &type, "Device Id",
-                       &index) ||
-        (address && !json_is_integer(address)))
+    const json_t *time = json_object_get(json, "ts"), *args = json_object_get(json, "args");
+    json_int_t bytes = 0, address = 0, type = 0, index = -1;
+    if (!json_is_number(time) || !json_object_get(args, "Bytes") ||
+        !read_whole(args, "Bytes", &bytes) || !read_whole(args, "Addr", &address) ||
+        !read_whole(args, "Device Type", &type) || !read_whole(args, "Device Id", &index))
         return bad_json(state, state->event_line,
                         "a [memory] event needs a number in 'ts', and whole numbers in its "
                         "'Bytes', 'Addr', 'Device Type' and 'Device Id'");
     state->memory_events++;
     if (!bytes)
         return WSP_OK;
-    state->log->pair_by_size |= !address;
+    state->log->pair_by_size |= !json_object_get(args, "Addr");
     import_event event = {.kind = bytes > 0 ? WSP_EVENT_ALLOC : WSP_EVENT_FREE,
-                          .time = time_key(time),
-                          .address = (uint64_t)json_integer_value(address),
+                          .time = time_key(json_number_value(time)),
+                          .address = (uint64_t)address,
                           .bytes = bytes > 0 ? (uint64_t)bytes : -(uint64_t)bytes};
     wsp_status status = find_device(state->log, type, index, &event.device);
     return status ? status : import_add(state->log, event, NULL);
 }
 
 static wsp_status add_step_event(profiler_state *state, json_t *json) {
-    double time, duration;
+    double time, duration = 0;
     const char *category = "";
+    if (json_unpack(json, "{s:F, s?F, s?s}", "ts", &time, "dur", &duration, "cat", &category))
+        return bad_json(state, state->event_line, "a ProfilerStep needs numbers in 'ts' and 'dur'");
     /* The GPU's timeline repeats each step. */
-    if (json_unpack(json, "{s:F, s:F, s?s}", "ts", &time, "dur", &duration, "cat", &category) ||
-        !strcmp(category, "gpu_user_annotation"))
+    if (duration <= 0 || !strcmp(category, "gpu_user_annotation"))
         return WSP_OK;
     import_event event = {.kind = WSP_EVENT_STEP, .time = time_key(time + duration)};
     return import_add(state->log, event, NULL);

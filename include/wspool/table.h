@@ -41,7 +41,7 @@ WSP_API uint64_t wsp_table_line(const wsp_table *table);
  * has no such column. */
 WSP_API const char *wsp_table_text(const wsp_table *table, size_t column);
 
-/* Whether the cell is the lower-case `word`, in any letter case. */
+/* Whether the cell is the lower-case `word`, in any letter case. '/' adds another word. */
 WSP_API bool wsp_table_is(const wsp_table *table, size_t column, const char *word);
 
 /* The cell as a whole number, decimal or 0x hexadecimal. An optional column that is absent or

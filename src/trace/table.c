@@ -351,23 +351,49 @@ static unsigned table_digit(char c) {
     return (c | 0x20) >= 'a' && (c | 0x20) <= 'f' ? (unsigned)((c | 0x20) - 'a' + 10) : 16;
 }
 
+/* Appends up to `most` digits to *sum, and returns their end, or NULL on overflow. */
+static const char *table_add_digits(const char *at, size_t most, unsigned base, uint64_t *sum) {
+    for (unsigned digit; most && (digit = table_digit(*at)) < base; at++, most--)
+        if (__builtin_mul_overflow(*sum, base, sum) || __builtin_add_overflow(*sum, digit, sum))
+            return NULL;
+    return at;
+}
+
+/* Spreadsheets write 64 as 64.0, 64,00 or 6.4E+01. This reads such an ending and returns what is
+ * left. It leaves 1.000, which may be a thousand, and 1.2E+09, which has lost digits. */
+static const char *table_add_ending(const char *at, uint64_t *sum) {
+    const char *fraction = at + (*at == '.' || *at == ',');
+    size_t places = strspn(fraction, "0123456789");
+    const char *end = fraction + places;
+    uint64_t power = 0;
+    if ((*end | 0x20) == 'e') {
+        const char *digits = end + 1 + (end[1] == '+');
+        end = table_add_digits(digits, 3, 10, &power);
+        if (end == digits)
+            return at;
+    } else if (places == 3) {
+        return at;
+    }
+    if (power > places || strspn(fraction + power, "0") < places - power)
+        return at;
+    return table_add_digits(fraction, (size_t)power, 10, sum) ? end : NULL;
+}
+
 /* What is wrong with the number, or NULL. */
-static const char *table_parse_number(const char *at, uint64_t *value) {
-    at += *at == '+';
-    unsigned base = at[0] == '0' && (at[1] | 0x20) == 'x' ? 16 : 10;
-    const char *digits = at += base == 16 ? 2 : 0;
+static const char *table_parse_number(const char *text, uint64_t *value) {
+    text += *text == '+';
+    bool is_hex = text[0] == '0' && (text[1] | 0x20) == 'x';
+    const char *digits = is_hex ? text + 2 : text;
     uint64_t sum = 0;
-    for (unsigned digit; (digit = table_digit(*at)) < base; at++)
-        if (__builtin_mul_overflow(sum, base, &sum) || __builtin_add_overflow(sum, digit, &sum))
-            return "overflows 64 bits";
-    /* Spreadsheets write 64 as 64.0 or 64,00. Three zeros may be thousands, so they fail. */
-    if ((*at == '.' || *at == ',') && at > digits &&
-        (!strcmp(at, at[0] == '.' ? ".0" : ",0") || !strcmp(at + 1, "00")))
-        at += strlen(at);
-    if (*at || at == digits)
-        return *digits == '-' && table_digit(digits[1]) < 10
-                   ? "is negative"
-                   : "is not a whole number in plain digits";
+    const char *end = table_add_digits(digits, SIZE_MAX, is_hex ? 16 : 10, &sum);
+    if (end && *end && end > digits && !is_hex)
+        end = table_add_ending(end, &sum);
+    if (!end)
+        return "overflows 64 bits";
+    if (*text == '-' && table_digit(text[1]) < 10)
+        return "is negative";
+    if (*end || end == digits)
+        return "is not a whole number in plain digits";
     *value = sum;
     return NULL;
 }

@@ -48,7 +48,7 @@ class Profiler(CommandTest):
         step = {"name": "ProfilerStep#1", "ph": "X", "ts": 0, "dur": 2.75}
         gpu_step = {**step, "cat": "gpu_user_annotation"}
         decoy = {"name": 'not [memory] \\" }]', "args": {"name": "[memory]"}}
-        events = [memory(2.5, 64, -10), memory(2.25, 64, 10), memory(3, 64, 20), memory(1, 9, -5)]
+        events = [memory(2.5, 64, -10), memory(2.25, 64, 10), memory(3, 64, 20.0), memory(1, 9, -5)]
         data = profile(*events, step, gpu_step, decoy)
         for form in [data, "\ufeff" + data, json.dumps([*events, step])]:
             self.assertEqual(self.rows(form), "alloc,1,10 free,1,10 step,0,0 alloc,2,20")
@@ -162,4 +162,5 @@ class MiniMalloc(CommandTest):
 
     def test_a_bad_row_gets_its_line(self):
         self.assert_refused("id,lower,upper,size\na,5,3,1\n", "line 2: the lifetime is reversed")
+        self.assert_refused("id,lower,upper,size\na,0,3,7\nTotal,0,3,7\n", "line 3: this row adds")
         self.assert_refused("id,lower,upper\n", "no 'size' column")
