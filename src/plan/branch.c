@@ -171,8 +171,8 @@ static uint32_t choose_piece(const wspi_board *board, uint32_t section) {
         uint64_t before = piece->first > board->first ? floor[piece->first - 1] : UINT64_MAX;
         uint64_t after = piece->end < board->end ? floor[piece->end] : UINT64_MAX;
         uint64_t top = piece->lowest + piece->size;
-        uint32_t edges = (before != piece->lowest) + (after != piece->lowest) + (before == top) +
-                         (after == top);
+        uint32_t edges =
+            (before != piece->lowest) + (after != piece->lowest) + (before == top) + (after == top);
         uint32_t bonus = BONUS_EDGE * edges + BONUS_SOLVED * (piece->solved == piece->lowest);
         uint32_t merit = piece->fixed ? UINT32_MAX : piece->score + bonus * WSPI_DOUBLING;
         if (merit >= best) {

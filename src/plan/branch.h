@@ -44,7 +44,12 @@ typedef struct {
 } wspi_sections;
 
 /* Which section to fill next. No one rule suits all problems, so restarts take turns. */
-typedef enum { WSPI_FILL_LOWEST, WSPI_FILL_BLAMED, WSPI_FILL_MIXED, WSPI_FILL_RULES } wspi_fill_rule;
+typedef enum {
+    WSPI_FILL_LOWEST,
+    WSPI_FILL_BLAMED,
+    WSPI_FILL_MIXED,
+    WSPI_FILL_RULES
+} wspi_fill_rule;
 
 typedef struct {
     wspi_piece *pieces;

@@ -191,7 +191,8 @@ wsp_status wspi_plan_quick(wspi_plan_item *items, size_t count, int64_t period, 
     wspi_plan_blame blame;
     wsp_status status = wspi_problem_create(&problem, items, count, period, &blame);
     if (status == WSP_OK)
-        status = wspi_repair_quickly(&problem, problem.lower_bound + problem.lower_bound / 1000);
+        status = wspi_repair_quickly(&problem,
+                                     problem.lower_bound + problem.lower_bound / WSPI_QUICK_SLACK);
     if (status == WSP_OK) {
         wspi_problem_store(&problem, items, count);
         if (height)

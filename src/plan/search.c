@@ -328,8 +328,8 @@ static void search_make_pieces(wspi_search *search, wspi_keyed *order) {
             .first = box->first,
             .end = box->end,
             .fixed = fixed,
-            .twin = i && !fixed && previous < problem->movable && order[i - 1].key == order[i].key &&
-                    boxes[previous].size == box->size &&
+            .twin = i && !fixed && previous < problem->movable &&
+                    order[i - 1].key == order[i].key && boxes[previous].size == box->size &&
                     boxes[previous].alignment == box->alignment,
             .can_sink = problem->movable == problem->count && box->size % common == 0,
             .box = index,

@@ -1,0 +1,3 @@
+wspool_test(plan_quick quick.c problems.c INTERNAL LABELS core)
+wspool_test(plan_search search.c problems.c INTERNAL LABELS core)
+wspool_test(planner planner.c problems.c INTERNAL LABELS core)
