@@ -170,5 +170,5 @@ wsp_status wspi_core_check(wsp_pool *pool) {
     if (!fault &&
         (live.bytes != pool->live_bytes || live.buffers != pool->allocations - pool->frees))
         fault = "the live buffers do not add up to the statistics";
-    return fault ? WSPI_FAIL(WSP_E_INVALID, "the pool's records are damaged: %s", fault) : WSP_OK;
+    return fault ? WSPI_FAIL(WSP_E_CORRUPT, "the pool's records are damaged: %s", fault) : WSP_OK;
 }

@@ -78,6 +78,7 @@ struct wsp_pool {
     size_t held_bytes, kind_bytes[WSPI_KINDS];
     size_t slack_bytes;    /* idle memory that experience says is worth keeping */
     bool device_misaligns; /* it ignored an alignment, so ask it for a little more */
+    unsigned patience;     /* times to do without more slack, because a plan is expected */
     size_t reserved_bytes; /* by wsp_reserve */
 
     size_t last_epoch_peak_bytes, older_peak_bytes, decayed_from_bytes;

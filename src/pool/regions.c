@@ -41,7 +41,7 @@ static void note_gain(wsp_pool *pool, wspi_kind kind, uintptr_t address, size_t 
         continue;
     pool->held_bytes += bytes;
     pool->kind_bytes[kind] += bytes;
-    if (wspi_device_is_host_memory(pool->device))
+    if (wspi_device_is_host_memory(pool->device) && !wspi_device_has_streams(pool->device))
         wspi_sanitizer_forbid((void *)address, bytes);
 }
 
@@ -182,7 +182,7 @@ static wsp_status release_wait(wsp_pool *pool, release_job *job) {
 
 /* Pages are mapped and unmapped in units that grow with the pool, up to a huge page. */
 static size_t paging_unit(const wsp_pool *pool, size_t size) {
-    size_t share = wspi_min((pool->held_bytes / 64 + size / 64) | 1, 2 * WSPI_MIB);
+    size_t share = wspi_min((pool->held_bytes / 256 + size / 256) | 1, 2 * WSPI_MIB);
     return wspi_max(pool->device->ops.page_bytes, (size_t)1 << wspi_log2(share));
 }
 
@@ -315,26 +315,31 @@ typedef struct {
     uintptr_t address;
     size_t hole_bytes; /* within the size asked for */
     uintptr_t end;     /* of the block in which that size ends */
+    bool at_tail;
 } block_run;
 
 static block_run cheapest_run(const wspi_heap *heap, wspi_kind kind, size_t size) {
     const wspi_block *blocks = heap->blocks;
-    block_run best = {.hole_bytes = SIZE_MAX};
+    block_run best = {.hole_bytes = SIZE_MAX, .at_tail = true};
     for (uint32_t hole = heap->bins[kind].holes; hole; hole = blocks[hole].next) {
         uint32_t first =
             blocks[blocks[hole].before].state == WSPI_FREE ? blocks[hole].before : hole;
-        block_run run = {first, blocks[first].address, 0, 0};
+        block_run run = {.first = first, .address = blocks[first].address};
         size_t missing = size;
-        for (const wspi_block *block = &blocks[first];
-             missing && (block->state == WSPI_FREE || block->state == WSPI_HOLE);
-             block = &blocks[block->after]) {
+        uint32_t last = first;
+        for (uint32_t index = first;
+             missing && (blocks[index].state == WSPI_FREE || blocks[index].state == WSPI_HOLE);
+             index = blocks[index].after) {
+            const wspi_block *block = &blocks[last = index];
             size_t part = wspi_min(missing, block->size);
             run.hole_bytes += block->state == WSPI_HOLE ? part : 0;
             run.end = block->address + block->size;
             missing -= part;
         }
-        if (!missing && (run.hole_bytes < best.hole_bytes ||
-                         (run.hole_bytes == best.hole_bytes && run.address < best.address)))
+        /* Holes between blocks come first, or the pool would creep along its reservation. */
+        run.at_tail = !missing && blocks[blocks[last].after].state == WSPI_EDGE;
+        if (!missing &&
+            (run.at_tail != best.at_tail ? best.at_tail : run.hole_bytes < best.hole_bytes))
             best = run;
     }
     return best;
@@ -396,7 +401,9 @@ static size_t make_room(wsp_pool *pool, wspi_kind kind, size_t size) {
     size_t least = wspi_min(pool->held_bytes / 128, size > SIZE_MAX / 32 ? size : 32 * size);
     if (kind == WSPI_LASTING)
         return least / size * size;
-    if (released && pool->live_bytes + size <= peak) {
+    if (released && pool->patience) {
+        pool->patience--;
+    } else if (released && pool->live_bytes + size <= peak) {
         pool->slack_bytes = wspi_min(peak, pool->slack_bytes + growth / 16 + peak / 1024);
         /* One region in place of those that went can serve whatever they did. */
         if (budget > pool->held_bytes && size <= SIZE_MAX / 32)

@@ -1,0 +1,316 @@
+/* Gives each slot a size and an address.
+ *
+ * Long-lived buffers cannot move, and they pin the regions that they lie in. So the gaps between
+ * them are used first. The planner sees the gaps laid end to end with a wall after each, and
+ * above the last wall a top of any height, which becomes a region of its own.
+ *
+ * A buffer that is live in a slot's place, in memory that the layout will use, keeps its
+ * address if that costs nothing: the plan then takes over with nothing held twice. */
+#include "plan/plan.h"
+#include "pool/regions.h"
+#include "pool/steps/learner.h"
+
+#include <stdlib.h>
+
+#define MAX_GAPS 255u
+
+typedef struct {
+    uintptr_t address;
+    size_t size;
+    uint64_t offset; /* as the planner sees it */
+    size_t used;
+} span;
+
+typedef struct {
+    wsp_pool *pool;
+    size_t share;       /* of the peak: a slot below this may be given room to quadruple */
+    unsigned frugality; /* halves all headroom this many times */
+    size_t alignment;   /* the largest of any slot */
+    bool varies;        /* any slot does */
+
+    span *spans; /* the gaps, then the top */
+    size_t gap_count, span_capacity;
+    span top;            /* memory at hand that could be the top */
+    bool top_is_elastic; /* what the layout does not use of it costs nothing */
+
+    wspi_plan_item *items; /* planned slots in their order, then the walls */
+    size_t planned;
+    uint64_t height;
+} layout_job;
+
+/* ---- Sizes ---- */
+
+static size_t slot_size(const void *context, const wspi_slot *slot) {
+    const layout_job *job = context;
+    size_t headroom = 0;
+    if (slot->varies && job->frugality < 16)
+        headroom =
+            wspi_max(slot->bytes / 16 >> job->frugality / 4,
+                     wspi_min(wspi_min(slot->bytes, job->share) * 3, job->share) >> job->frugality);
+    return wspi_block_size(job->pool, wspi_min(slot->bytes + headroom, WSPI_MAX_BYTES));
+}
+
+/* False if the slots need far more than the program has lately had live. */
+static bool choose_sizes(layout_job *job) {
+    wsp_pool *pool = job->pool;
+    wspi_tape *tape = &pool->learner->tape;
+    uint64_t peak = wspi_recent_peak(pool);
+    uint64_t rounding = (uint64_t)tape->slot_count * wspi_block_size(pool, 0);
+    job->frugality = 16;
+    uint64_t load = wspi_tape_load(tape, slot_size, job, NULL);
+    if (load > peak + peak / 8 + rounding && !pool->learner->loaded) {
+        for (uint32_t i = 0; i < tape->slot_count; i++)
+            tape->slots[i].bytes = tape->slots[i].last_bytes;
+        load = wspi_tape_load(tape, slot_size, job, NULL);
+        if (load > peak + peak / 8 + rounding)
+            return false;
+    }
+    if (load > WSPI_MAX_BYTES / 2)
+        return false;
+    peak = peak > load ? peak : load;
+    job->share = (size_t)peak / 128;
+    job->frugality = 0;
+    while (job->frugality < 16 && wspi_tape_load(tape, slot_size, job, NULL) > load + peak / 24)
+        job->frugality++;
+    return true;
+}
+
+/* ---- Memory at hand ---- */
+
+bool wspi_block_can_be_planned(const wsp_pool *pool, const wspi_block *block) {
+    const wspi_tape *tape = &pool->learner->tape;
+    return block->state == WSPI_FREE || block->state == WSPI_HOLE ||
+           (block->state == WSPI_LIVE &&
+            (uint32_t)wspi_now(pool) - block->born <= tape->longest_life);
+}
+
+static bool offer_span(layout_job *job, span found, const wspi_region *region, bool whole,
+                       bool last) {
+    const wspi_block *edge = &job->pool->heap.blocks[region->edge];
+    bool elastic = region->reserved || (edge->paged && last);
+    if (elastic || whole) {
+        /* A reserve is held anyway, so it comes before pages that are yet to be mapped. */
+        bool better = job->top_is_elastic != elastic ? elastic
+                      : edge->paged && job->pool->reserved_bytes
+                          ? !job->top.size
+                          : (region->reserved && job->top.size > job->pool->reserved_bytes) ||
+                                found.size > job->top.size;
+        if (better) {
+            job->top = found;
+            job->top_is_elastic = elastic;
+        }
+        return true;
+    }
+    if (!wspi_grow(&job->spans, &job->span_capacity, job->gap_count + 2, sizeof *job->spans))
+        return false;
+    job->spans[job->gap_count++] = found;
+    return true;
+}
+
+static int larger_span_first(const void *a, const void *b) {
+    const span *left = a, *right = b;
+    if (left->size != right->size)
+        return left->size < right->size ? 1 : -1;
+    return (left->address > right->address) - (left->address < right->address);
+}
+
+static int smaller_span_first(const void *a, const void *b) {
+    return larger_span_first(b, a);
+}
+
+static bool find_spans(layout_job *job) {
+    const wsp_pool *pool = job->pool;
+    const wspi_block *blocks = pool->heap.blocks;
+    if (!wspi_grow(&job->spans, &job->span_capacity, 1, sizeof *job->spans))
+        return false;
+    for (const wspi_region *region = pool->regions; region < pool->regions + pool->region_count;
+         region++) {
+        const wspi_block *edge = &blocks[region->edge], *block = &blocks[edge->after];
+        while (edge->kind == WSPI_LARGE && block != edge) {
+            bool first = block->before == region->edge;
+            span found = {.address = block->address};
+            for (; wspi_block_can_be_planned(pool, block); block = &blocks[block->after])
+                found.size += block->size;
+            if (found.size >= WSPI_SMALL_BYTES / 4 &&
+                !offer_span(job, found, region, first && block == edge, block == edge))
+                return false;
+            if (block != edge)
+                block = &blocks[block->after];
+        }
+    }
+    qsort(job->spans, job->gap_count, sizeof *job->spans, larger_span_first);
+    job->gap_count = wspi_min(job->gap_count, MAX_GAPS);
+    /* Large slots are placed first and low, so this order gives each the tightest gap. */
+    qsort(job->spans, job->gap_count, sizeof *job->spans, smaller_span_first);
+    return true;
+}
+
+/* ---- Planning ---- */
+
+/* Lays the spans end to end, each at an offset that is aligned as its address is. */
+static size_t add_walls(layout_job *job) {
+    const wspi_tape *tape = &job->pool->learner->tape;
+    size_t skipped = (0 - job->top.address) & (job->alignment - 1), count = job->planned;
+    job->top.address += skipped;
+    job->top.size -= wspi_min(skipped, job->top.size);
+    job->spans[job->gap_count] = job->top;
+    uint64_t end = 0;
+    for (size_t i = 0; i <= job->gap_count; i++) {
+        span *next = &job->spans[i];
+        uint64_t least = i ? end + job->pool->granule_bytes : 0;
+        next->offset = least + ((next->address - least) & (job->alignment - 1));
+        if (next->offset > end)
+            job->items[count++] = (wspi_plan_item){
+                .size = next->offset - end, .offset = end, .upper = tape->length, .fixed = true};
+        end = next->offset + next->size;
+    }
+    return count;
+}
+
+/* Returns how many slots were fixed where their live buffers are. */
+static size_t fill_items(layout_job *job, bool pin) {
+    const wspi_tape *tape = &job->pool->learner->tape;
+    const wspi_heap *heap = &job->pool->heap;
+    wspi_plan_item *item = job->items;
+    size_t pinned = 0;
+    for (const wspi_slot *slot = tape->slots; slot < tape->slots + tape->slot_count; slot++) {
+        if (slot->free_at == WSPI_NOWHERE)
+            continue;
+        *item = (wspi_plan_item){
+            .size = slot_size(job, slot),
+            .alignment = wspi_max((size_t)1 << slot->alignment_log, job->pool->granule_bytes),
+            .lower = slot->alloc_at,
+            .upper = slot->alloc_at + wspi_tape_distance(tape, slot->alloc_at, slot->free_at),
+        };
+        for (size_t i = 0; pin && slot->diverted && i <= job->gap_count; i++) {
+            size_t offset = slot->diverted - job->spans[i].address;
+            if (offset < job->spans[i].size && slot->diverted % item->alignment == 0 &&
+                heap->blocks[*wspi_heap_link(heap, slot->diverted)].size == item->size) {
+                item->offset = job->spans[i].offset + offset;
+                item->fixed = true;
+                pinned++;
+            }
+        }
+        item++;
+    }
+    return pinned;
+}
+
+static bool place_items(layout_job *job) {
+    size_t count = add_walls(job);
+    int64_t period = job->pool->learner->tape.length;
+    uint64_t bound = 0;
+    bool placed = fill_items(job, true) &&
+                  !wspi_plan_quick(job->items, count, period, &job->height, &bound) &&
+                  !wspi_plan_verify(job->items, count, period);
+    if (placed) {
+        uint64_t load = wspi_tape_load(&job->pool->learner->tape, slot_size, job, NULL);
+        uint64_t floor = job->spans[job->gap_count].offset;
+        if (job->height <= (load > floor ? load : floor) + load / 256)
+            return true;
+    }
+    fill_items(job, false);
+    return !wspi_plan_quick(job->items, count, period, &job->height, &bound) &&
+           !wspi_plan_verify(job->items, count, period);
+}
+
+static span *span_of(const layout_job *job, uint64_t offset) {
+    size_t low = 0, high = job->gap_count;
+    while (low < high) {
+        size_t middle = (low + high + 1) / 2;
+        if (job->spans[middle].offset <= offset)
+            low = middle;
+        else
+            high = middle - 1;
+    }
+    return &job->spans[low];
+}
+
+/* Finds memory for the top: what is at hand if it fits well, or else a new region. */
+static bool settle_top(layout_job *job) {
+    wsp_pool *pool = job->pool;
+    span *top = &job->spans[job->gap_count];
+    size_t used = top->used, spare = used / (pool->learner->tape.exact && !job->varies ? 512 : 24);
+    if (!used || (used <= top->size && (job->top_is_elastic || top->size - used <= spare)))
+        return true;
+    /* Idle regions go first, so that the two are never held at once. */
+    uint32_t block;
+    if (wspi_release_idle(pool, 0, 1u << WSPI_LARGE, WSPI_WAIT_STREAM) ||
+        wspi_grow_pool(pool, WSPI_LARGE, used, job->alignment, true, &block))
+        return false;
+    top->address = wspi_round_up(pool->heap.blocks[block].address, job->alignment);
+    return true;
+}
+
+static int segment_order(const void *a, const void *b) {
+    const wspi_segment *left = a, *right = b;
+    return (left->address > right->address) - (left->address < right->address);
+}
+
+static int place_order(const void *a, const void *b) {
+    const wspi_place *left = a, *right = b;
+    if (left->address != right->address)
+        return left->address > right->address ? 1 : -1;
+    return (left->alloc_at > right->alloc_at) - (left->alloc_at < right->alloc_at);
+}
+
+static bool write_layout(layout_job *job, wspi_layout *layout) {
+    const wspi_tape *tape = &job->pool->learner->tape;
+    for (const wspi_plan_item *item = job->items; item < job->items + job->planned; item++) {
+        span *home = span_of(job, item->offset);
+        home->used = wspi_max(home->used, (size_t)(item->offset + item->size - home->offset));
+    }
+    if (!(layout->segments = wspi_calloc(job->gap_count + 1, sizeof *layout->segments)) ||
+        !(layout->places = wspi_calloc(job->planned, sizeof *layout->places)) ||
+        !(layout->limits = wspi_calloc(tape->slot_count, sizeof *layout->limits)) ||
+        !settle_top(job))
+        return false;
+    for (const span *next = job->spans; next <= job->spans + job->gap_count; next++)
+        if (next->used)
+            layout->segments[layout->segment_count++] =
+                (wspi_segment){next->address, next->used, 0};
+    for (uint32_t i = 0; i < tape->slot_count; i++) {
+        if (tape->slots[i].free_at == WSPI_NOWHERE)
+            continue;
+        const wspi_plan_item *item = &job->items[layout->place_count];
+        const span *home = span_of(job, item->offset);
+        layout->places[layout->place_count++] = (wspi_place){
+            home->address + (size_t)(item->offset - home->offset), tape->slots[i].alloc_at, i};
+        layout->limits[i] = (size_t)item->size - job->pool->padding_bytes;
+    }
+    qsort(layout->segments, layout->segment_count, sizeof *layout->segments, segment_order);
+    qsort(layout->places, layout->place_count, sizeof *layout->places, place_order);
+    /* A new top may have been cut from one of the gaps. */
+    for (size_t i = 1; i < layout->segment_count; i++)
+        if (layout->segments[i].address - layout->segments[i - 1].address <
+            layout->segments[i - 1].size)
+            return false;
+    return true;
+}
+
+bool wspi_layout_make(wsp_pool *pool, wspi_layout *layout) {
+    const wspi_tape *tape = &pool->learner->tape;
+    layout_job job = {.pool = pool, .alignment = pool->granule_bytes};
+    for (const wspi_slot *slot = tape->slots; slot < tape->slots + tape->slot_count; slot++) {
+        if (slot->free_at == WSPI_NOWHERE)
+            continue;
+        job.planned++;
+        job.varies |= slot->varies;
+        job.alignment = wspi_max(job.alignment, (size_t)1 << slot->alignment_log);
+    }
+    bool made = choose_sizes(&job) && find_spans(&job) &&
+                (job.items = wspi_calloc(job.planned + job.gap_count + 1, sizeof *job.items)) &&
+                place_items(&job) && job.height <= WSPI_MAX_BYTES && write_layout(&job, layout);
+    if (!made)
+        wspi_layout_destroy(layout);
+    free(job.items);
+    free(job.spans);
+    return made;
+}
+
+void wspi_layout_destroy(wspi_layout *layout) {
+    free(layout->segments);
+    free(layout->places);
+    free(layout->limits);
+    *layout = (wspi_layout){0};
+}
