@@ -1,0 +1,196 @@
+/* One current buffer, and a queue of those it has outgrown.
+ *
+ * The size doubles, so the outgrown buffers together are smaller than the current one. On a
+ * device with streams each gets a fence, and requests poll the oldest. Once the queue is empty
+ * no request calls the driver. A capture allows neither recording nor polling, so both wait for
+ * the first request after it. */
+#include "device/traits.h"
+#include "pool/pool.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <wspool/scratch.h>
+#include <wspool/streams.h>
+
+typedef struct {
+    void *ptr;
+    size_t bytes;
+    size_t open_bytes; /* how many of them a sanitizer lets the caller touch */
+    bool fenced;
+    void *fence;
+} scratch_buffer;
+
+struct wsp_scratch {
+    size_t fast_bytes; /* current.bytes, or 0 while each request has more to do */
+    wsp_pool *pool;
+    scratch_buffer current;
+
+    scratch_buffer *retained; /* oldest first */
+    size_t retained_count, retained_capacity;
+    wsp_device *device;
+    size_t alignment;
+    uint64_t grows;
+    bool sanitized;
+};
+
+wsp_status wsp_scratch_create(wsp_pool *pool, size_t alignment, wsp_scratch **out) {
+    if (!pool || !out)
+        return WSPI_NULL_ARGUMENT(out ? "pool" : "out");
+    *out = NULL;
+    if (alignment && !wspi_is_pow2(alignment))
+        return WSPI_FAIL(WSP_E_INVALID, "alignment %zu is not a power of two", alignment);
+    wsp_scratch *scratch = *out = wspi_calloc(1, sizeof *scratch);
+    if (!scratch)
+        return WSP_E_OUT_OF_MEMORY;
+    scratch->pool = pool;
+    scratch->device = wsp_pool_device(pool);
+    scratch->alignment = alignment;
+    scratch->sanitized = wspi_device_is_sanitized(scratch->device);
+    return WSP_OK;
+}
+
+static void open_scratch_bytes(scratch_buffer *buffer, size_t bytes) {
+    char *start = buffer->ptr;
+    if (bytes > buffer->open_bytes)
+        wspi_sanitizer_allow(start + buffer->open_bytes, bytes - buffer->open_bytes);
+    else /* to the end, because ASan cannot forbid bytes that lie just before allowed ones */
+        wspi_sanitizer_forbid(start + bytes, buffer->bytes - bytes);
+    buffer->open_bytes = bytes;
+}
+
+static wsp_status free_scratch_buffer(wsp_scratch *scratch, scratch_buffer *buffer) {
+    if (buffer->fenced)
+        wspi_fence_destroy(scratch->device, buffer->fence);
+    if (scratch->sanitized && buffer->ptr)
+        open_scratch_bytes(buffer, buffer->bytes);
+    return wsp_free(scratch->pool, buffer->ptr);
+}
+
+/* Frees the `count` oldest. A failure means that the caller damaged or freed a buffer. */
+static wsp_status free_retained(wsp_scratch *scratch, size_t count) {
+    wsp_status failure = WSP_OK;
+    for (size_t i = 0; i < count; i++) {
+        wsp_status status = free_scratch_buffer(scratch, &scratch->retained[i]);
+        failure = status ? status : failure;
+    }
+    scratch->retained_count -= count;
+    if (scratch->retained_count)
+        memmove(scratch->retained, scratch->retained + count,
+                scratch->retained_count * sizeof *scratch->retained);
+    return failure;
+}
+
+static bool scratch_awaits_fences(const wsp_scratch *scratch) {
+    return scratch->retained_count && wspi_device_has_streams(scratch->device);
+}
+
+/* Frees the retained buffers whose work has ended, and says whether there were any. A fence that
+ * fails only keeps its buffer longer: the caller's request does not depend on it. */
+static bool reclaim_retained(wsp_scratch *scratch, bool wait) {
+    void *stream = wspi_pool_stream(scratch->pool);
+    if (!scratch_awaits_fences(scratch) || wspi_pool_capture(scratch->pool) ||
+        wspi_device_is_capturing(scratch->device, stream))
+        return false;
+    size_t ended = 0;
+    for (size_t i = 0; i < scratch->retained_count; i++) {
+        scratch_buffer *buffer = &scratch->retained[i];
+        if (!buffer->fenced)
+            buffer->fenced = !wspi_fence_record(scratch->device, stream, &buffer->fence);
+        if (!buffer->fenced || ended != i)
+            continue;
+        bool passed = wait;
+        wsp_status status = wait ? wspi_fence_wait(scratch->device, buffer->fence)
+                                 : wspi_fence_query(scratch->device, buffer->fence, &passed);
+        ended += !status && passed;
+    }
+    free_retained(scratch, ended);
+    return ended;
+}
+
+static bool take_scratch_buffer(wsp_scratch *scratch, size_t bytes, scratch_buffer *buffer) {
+    void *ptr = wsp_alloc_with(scratch->pool, bytes, scratch->alignment, 0, NULL);
+    *buffer = (scratch_buffer){.ptr = ptr, .bytes = bytes, .open_bytes = bytes};
+    return ptr != NULL;
+}
+
+static bool grow_scratch(wsp_scratch *scratch, size_t bytes) {
+    if (!wspi_grow(&scratch->retained, &scratch->retained_capacity, scratch->retained_count + 1,
+                   sizeof *scratch->retained))
+        return false;
+    reclaim_retained(scratch, false);
+    size_t doubled = 2 * scratch->current.bytes;
+    scratch_buffer buffer;
+    bool taken = doubled > bytes && take_scratch_buffer(scratch, doubled, &buffer);
+    if (!taken)
+        taken = take_scratch_buffer(scratch, bytes, &buffer);
+    if (!taken && wsp_last_status() == WSP_E_OUT_OF_MEMORY && reclaim_retained(scratch, true))
+        taken = take_scratch_buffer(scratch, bytes, &buffer);
+    if (!taken)
+        return false;
+    if (scratch->current.ptr)
+        scratch->retained[scratch->retained_count++] = scratch->current;
+    scratch->current = buffer;
+    scratch->grows++;
+    return true;
+}
+
+static WSPI_NOINLINE void *get_scratch_slowly(wsp_scratch *scratch, size_t bytes) {
+    if (!scratch) {
+        wsp_set_error(WSP_E_INVALID, "wsp_scratch_get: scratch is NULL");
+        return NULL;
+    }
+    if (!bytes)
+        return NULL;
+    if (bytes > scratch->current.bytes && !grow_scratch(scratch, bytes))
+        return NULL;
+    reclaim_retained(scratch, false);
+    if (scratch->sanitized)
+        open_scratch_bytes(&scratch->current, bytes);
+    bool settled = !scratch->sanitized && !scratch_awaits_fences(scratch);
+    scratch->fast_bytes = settled ? scratch->current.bytes : 0;
+    return scratch->current.ptr;
+}
+
+void *wsp_scratch_get(wsp_scratch *scratch, size_t bytes) {
+    if (WSPI_LIKELY(scratch && bytes - 1 < scratch->fast_bytes &&
+                    !wspi_pool_capture(scratch->pool)))
+        return scratch->current.ptr;
+    return get_scratch_slowly(scratch, bytes);
+}
+
+wsp_status wsp_scratch_reset_after_sync(wsp_scratch *scratch) {
+    if (!scratch)
+        return WSPI_NULL_ARGUMENT("scratch");
+    return free_retained(scratch, scratch->retained_count);
+}
+
+wsp_status wsp_scratch_clear(wsp_scratch *scratch) {
+    if (!scratch)
+        return WSPI_NULL_ARGUMENT("scratch");
+    wsp_status older = free_retained(scratch, scratch->retained_count);
+    wsp_status status = free_scratch_buffer(scratch, &scratch->current);
+    scratch->current = (scratch_buffer){0};
+    scratch->fast_bytes = 0;
+    scratch->grows = 0;
+    return status ? status : older;
+}
+
+wsp_status wsp_scratch_destroy(wsp_scratch *scratch) {
+    if (!scratch)
+        return WSP_OK;
+    wsp_status status = wsp_scratch_clear(scratch);
+    free(scratch->retained);
+    free(scratch);
+    return status;
+}
+
+wsp_status wsp_scratch_stats(const wsp_scratch *scratch, wsp_scratch_info *info) {
+    if (!scratch)
+        return WSPI_NULL_ARGUMENT("scratch");
+    wsp_scratch_info ours = {.current_bytes = scratch->current.bytes,
+                             .grows = scratch->grows,
+                             .retained_buffers = scratch->retained_count};
+    for (size_t i = 0; i < scratch->retained_count; i++)
+        ours.retained_bytes += scratch->retained[i].bytes;
+    return wspi_struct_out(info, &ours, sizeof ours, "wsp_scratch_info");
+}

@@ -1,0 +1,123 @@
+#include "check.h"
+
+#include <cstring>
+#include <string>
+#include <thread>
+#include <wspool/wspool.hpp>
+
+template <class... T>
+constexpr bool move_only = ((!std::is_copy_constructible_v<T> && !std::is_copy_assignable_v<T> &&
+                             std::is_nothrow_move_constructible_v<T> &&
+                             std::is_nothrow_move_assignable_v<T>)&&...);
+
+static_assert(move_only<wsp::Device, wsp::Pool, wsp::Shared, wsp::Scratch, wsp::Workspace,
+                        wsp::TensorCache, wsp::Stack>);
+static_assert(move_only<wsp::Buffer, wsp::SharedBuffer, wsp::ScratchGuard, wsp::WorkspaceBuffer,
+                        wsp::Tensor, wsp::StackFrame>);
+
+template <class Call> static bool throws(wsp_status status, const char *text, Call call) {
+    try {
+        call();
+    } catch (const wsp::Error &error) {
+        return error.status() == status && std::strstr(error.what(), text);
+    }
+    return false;
+}
+
+TEST(a_buffer_is_freed_once_however_it_is_moved) {
+    wsp::Pool pool;
+    {
+        wsp::Buffer first = pool.alloc(100), second = pool.alloc(200, 4096, WSP_ZEROED);
+        CHECK_EQ(reinterpret_cast<uintptr_t>(second.get()) % 4096, 0);
+        first = std::move(second);
+        CHECK_EQ(pool.stats().live_bytes, 200);
+        wsp::Pool moved = std::move(pool);
+        first.reset();
+        pool = std::move(moved);
+    }
+    CHECK_EQ(pool.stats().live_buffers, 0);
+    pool.step();
+    pool.trim();
+    CHECK_EQ(pool.stats().held_bytes, 0);
+}
+
+TEST(an_exception_unwinds_every_guard) {
+    wsp::Pool pool;
+    wsp::TensorCache cache(pool);
+    wsp::Stack stack(pool, MIB);
+    wsp::Workspace workspace("host");
+    CHECK(throws(WSP_E_FULL, "logits", [&] {
+        wsp::Tensor tensor = cache.acquire(WSP_FLOAT32, {2, 3}, WSP_ZEROED);
+        wsp::WorkspaceBuffer buffer = workspace.alloc(0, 100);
+        wsp::StackFrame frame = stack.frame();
+        frame.alloc(WSP_FLOAT32, std::vector<int64_t>{4, 5}, "keys");
+        CHECK(throws(WSP_E_IN_USE, "device 0", [&] { workspace.release(); }));
+        CHECK(cache.stats(WSP_FLOAT32).live_bytes == 24 && stack.stats().live_buffers == 1);
+        frame.alloc(MIB, "logits");
+    }));
+    CHECK(cache.stats().live_tensors == 0 && stack.stats().live_buffers == 0);
+    workspace.release();
+}
+
+TEST(a_moved_stack_frame_rewinds_once) {
+    static char memory[64 * KIB];
+    wsp::Stack stack(memory, sizeof memory);
+    auto outer = std::make_unique<wsp::StackFrame>(stack.frame());
+    wsp::StackFrame inner = std::move(*outer);
+    inner.alloc(10);
+    outer.reset();
+    CHECK_EQ(stack.stats().live_buffers, 1);
+}
+
+TEST(a_scratch_guard_borrows_or_owns) {
+    wsp::Pool pool;
+    wsp::Scratch scratch(pool);
+    CHECK(!scratch.buffer(0));
+    wsp::ScratchGuard borrowed(scratch.get(), 100), own(nullptr, 100);
+    CHECK(borrowed.get() == scratch.buffer(100) && own.get() && own.get() != borrowed.get());
+    borrowed = std::move(own);
+    std::memset(borrowed.get(), 1, 100);
+    scratch.buffer(1000);
+    scratch.reset_after_sync();
+    CHECK(scratch.stats().grows == 2 && pool.stats().live_buffers == 1);
+}
+
+TEST(a_failure_throws_the_status_and_message) {
+    CHECK(throws(WSP_E_INVALID, "abacus", [] { wsp::Device device("abacus"); }));
+    wsp::Pool pool;
+    wsp::TensorCache cache(pool);
+    CHECK(throws(WSP_E_INVALID, "(2, -3)", [&] { (void)cache.acquire(WSP_INT8, {2, -3}); }));
+}
+
+TEST(pmr_containers_live_in_the_pool) {
+    wsp::Pool pool;
+    wsp::PoolResource resource(pool);
+    {
+        std::pmr::vector<std::pmr::string> lines(&resource);
+        lines.resize(10, std::pmr::string(1000, 'x'));
+        CHECK_EQ(pool.stats().live_buffers, 11);
+    }
+    void *aligned = resource.allocate(1, 2 * MIB);
+    CHECK_EQ(reinterpret_cast<uintptr_t>(aligned) % (2 * MIB), 0);
+    resource.deallocate(aligned, 1, 2 * MIB);
+    CHECK_EQ(pool.stats().live_buffers, 0);
+
+    bool refused = false;
+    CHECK_OK(wsp_set_limit(pool.get(), 8 * MIB));
+    try {
+        (void)resource.allocate(9 * MIB);
+    } catch (const std::bad_alloc &) {
+        refused = true;
+    }
+    CHECK(refused);
+}
+
+TEST(a_shared_resource_frees_on_another_thread) {
+    wsp::Shared shared;
+    wsp::SharedResource resource(shared);
+    auto numbers = std::make_unique<std::pmr::vector<int>>(1000, 7, &resource);
+    wsp::SharedBuffer buffer = shared.alloc(10);
+    CHECK_EQ(shared.stats().live_bytes, 1000 * sizeof(int) + 10);
+    std::thread([&] { numbers.reset(), buffer.reset(); }).join();
+    CHECK_EQ(shared.stats().live_buffers, 0);
+}

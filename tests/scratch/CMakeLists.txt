@@ -1,0 +1,1 @@
+wspool_test(scratch test_scratch.c LABELS core)

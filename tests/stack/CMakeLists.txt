@@ -1,0 +1,1 @@
+wspool_test(stack test_stack.c LABELS core)

@@ -1,0 +1,1 @@
+wspool_test(workspace test_workspace.c LABELS core threads)
