@@ -1,0 +1,4 @@
+if(TARGET wspool_ops)
+  wspool_test(ops test_ops.c LIBRARIES wspool::ops ENVIRONMENT OPENBLAS_NUM_THREADS=1)
+  add_test(NAME demo_outputs_agree COMMAND demo --once)
+endif()
