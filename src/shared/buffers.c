@@ -109,6 +109,8 @@ void *wsp_shared_alloc_with(wsp_shared *shared, size_t bytes, void *stream, size
         (void)WSPI_NULL_ARGUMENT("shared");
         return NULL;
     }
+    if (name && wspi_shared_track(shared))
+        return NULL;
     wspi_request request = {bytes, alignment, name};
     void *ptr = alloc_on_stream(shared, &request, stream, flags);
     return ptr ? ptr : alloc_again(shared, &request, stream, flags);

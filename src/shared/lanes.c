@@ -126,6 +126,8 @@ wsp_status wspi_lane_create(wsp_shared *shared, wspi_lane **out) {
     wsp_pool_options options = {.struct_size = sizeof options, .flags = shared->options.flags};
     wsp_status status =
         wspi_pool_create(shared->device, &options, &shared->account, lane, &lane->pool);
+    if (!status && (status = wspi_shared_inspect_lane(shared, lane->pool)))
+        wspi_pool_discard(lane->pool);
     if (status) {
         free(lane);
         return status;

@@ -11,6 +11,7 @@ static void discard_shared(wsp_shared *shared) {
         wspi_pool_discard(lane->pool);
         free(lane);
     }
+    wspi_shared_inspect_destroy(shared);
     wsp_device_close(shared->device);
     wspi_mutex_destroy(&shared->mutex);
     free(shared->ranges);
@@ -65,10 +66,12 @@ static wsp_status prepare_to_destroy(wsp_shared *shared) {
                          shared->device->name, shared->graph_count);
     if (!stats.live_buffers)
         return wspi_shared_reclaim(shared, 0);
-    return WSPI_FAIL(WSP_E_IN_USE, "cannot destroy the pool on %s: %llu %s still live (%s)",
-                     shared->device->name, (unsigned long long)stats.live_buffers,
-                     stats.live_buffers == 1 ? "buffer is" : "buffers are",
-                     wspi_size_text(stats.live_bytes).text);
+    wsp_set_error(WSP_E_IN_USE, "cannot destroy the pool on %s: %llu %s still live (%s)",
+                  shared->device->name, (unsigned long long)stats.live_buffers,
+                  stats.live_buffers == 1 ? "buffer is" : "buffers are",
+                  wspi_size_text(stats.live_bytes).text);
+    wspi_shared_name_leaks(shared);
+    return WSP_E_IN_USE;
 }
 
 wsp_status wsp_shared_destroy(wsp_shared *shared) {
@@ -96,10 +99,11 @@ wsp_status wsp_shared_step(wsp_shared *shared) {
         if (wspi_lane_serves(shared, lane, claims[i].stream) &&
             lane->calls_at_step != wspi_lane_calls(lane)) {
             lane->calls_at_step = wspi_lane_calls(lane);
-            wspi_core_step(lane->pool);
+            wsp_step(lane->pool);
         }
         wspi_lane_leave(shared, visit);
     }
+    wspi_shared_inspect_step(shared);
     atomic_fetch_add_explicit(&shared->steps, 1, memory_order_relaxed);
     return WSP_OK;
 }

@@ -65,6 +65,7 @@ struct wsp_shared {
     uintptr_t serial;
     wsp_shared *next;
     struct wspi_ledger *ledger; /* for inspect.c */
+    atomic_bool tracking;       /* the ledger stays when its observer goes */
 
     /* Changed with everything locked. */
     wsp_graph *captures; /* the graphs being captured, newest first */
@@ -202,6 +203,19 @@ void wspi_shared_sweep(wsp_shared *shared);
 
 /* Needs everything locked. */
 void wspi_shared_totals(wsp_shared *shared, wsp_stats *stats);
+
+/* ---- inspect.c ---- */
+
+/* For each new lane, before it joins the list. */
+wsp_status wspi_shared_inspect_lane(wsp_shared *shared, wsp_pool *pool);
+
+/* These two need no lock held. */
+wsp_status wspi_shared_track(wsp_shared *shared);
+void wspi_shared_inspect_step(wsp_shared *shared);
+
+/* Adds the names of the live buffers to the last error. Needs everything locked. */
+void wspi_shared_name_leaks(wsp_shared *shared);
+void wspi_shared_inspect_destroy(wsp_shared *shared);
 
 /* ---- graph.c ---- */
 

@@ -59,7 +59,7 @@ TEST(a_check_finds_an_underrun_in_the_zone_of_the_neighbour) {
 
 TEST(freed_memory_reads_as_nan) {
     wsp_pool *pool = host_pool_with(WSP_POOL_CHECKED);
-    for (size_t bytes = 4; bytes <= 16 * MIB; bytes *= 2048) {
+    for (size_t bytes = 4; bytes <= 8 * MIB; bytes *= 128) {
         float *values = wsp_alloc_with(pool, bytes, 0, WSP_ZEROED, NULL);
         CHECK(values[0] == 0);
         CHECK_OK(wsp_free(pool, values));

@@ -72,6 +72,21 @@ TEST(tracking_can_start_in_the_middle_of_a_planned_step) {
     CHECK_OK(wsp_pool_destroy(pool));
 }
 
+TEST(tracking_that_starts_late_includes_the_buffers_of_a_graph) {
+    wsp_pool *pool = host_pool_with(0);
+    wsp_graph *graph;
+    void *pinned = wsp_alloc(pool, 99);
+    CHECK_OK(wsp_capture_begin(pool, &graph));
+    void *captured = memset(wsp_alloc(pool, 8 * MIB), 1, 8 * MIB);
+    CHECK_OK(wsp_free(pool, pinned));
+    CHECK_OK(wsp_capture_end(graph));
+    CHECK_OK(wsp_free(pool, named(pool, 1, "new")));
+    CHECK_OK(wsp_free(pool, captured));
+    CHECK_LIST(wsp_list_peak, pool, ":8388608 new:1");
+    CHECK_OK(wsp_graph_release(graph));
+    CHECK_OK(wsp_pool_destroy(pool));
+}
+
 static void *allocate_on_other_thread(void *pool) {
     return named(pool, 1, "other");
 }

@@ -113,12 +113,12 @@ wsp_status wspi_guard_fresh_damage(wspi_guard *guard) {
 }
 
 void wspi_guard_alloc(wspi_guard *guard, void *ptr, size_t bytes) {
-    /* A graph's buffers come from a pool of its own. */
+    if (guard->sanitized)
+        wspi_sanitizer_allow(ptr, bytes + guard->pool->device->ops.padding_bytes);
+    /* A graph's buffers come from a pool of its own, and stay in use after their free. */
     if (guard->pool->holds && !wspi_core_size(guard->pool, ptr, &bytes))
         return;
     write_pattern(guard, red_zone_of(guard, ptr, bytes), red_zone_bytes(guard, bytes), GUARD_BYTE);
-    if (guard->sanitized)
-        wspi_sanitizer_allow(ptr, bytes + guard->pool->device->ops.padding_bytes);
     if (guard_describes_blocks(guard))
         wspi_sanitizer_block_begins(ptr, bytes);
 }

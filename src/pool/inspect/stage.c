@@ -1,6 +1,7 @@
 /* The inspect stage: passes each call to the guard and the ledger, whichever the pool has. */
 #include "pool/inspect/stage.h"
 #include "platform/platform.h"
+#include "pool/holds.h"
 #include "pool/inspect/guard.h"
 
 #include <stdlib.h>
@@ -72,9 +73,20 @@ static void gather_address(void *user, uintptr_t address, size_t bytes) {
         live->buffers[live->count++] = (void *)address;
 }
 
+static void gather_graph_addresses(const wsp_pool *pool, live_addresses *live) {
+    const wspi_map *records = &pool->holds->records;
+    for (size_t i = 0; i < records->capacity; i++) {
+        uintptr_t address = (uintptr_t)records->cells[i].key;
+        if (address && wspi_hold_find(pool, address)->home)
+            gather_address(live, address, 0);
+    }
+}
+
 wsp_status wspi_inspect_adopt(wsp_pool *pool, wspi_ledger *ledger) {
     live_addresses live = {0};
     wspi_core_each_live(pool, gather_address, &live);
+    if (pool->holds)
+        gather_graph_addresses(pool, &live);
     wsp_status status = live.failed ? WSP_E_OUT_OF_MEMORY : WSP_OK;
     /* The core also counts as live what the caller has freed and an outer stage keeps. */
     for (size_t i = 0, bytes; status == WSP_OK && i < live.count; i++)
