@@ -2,34 +2,46 @@
 PREFIX ?= /usr/local
 BUILD_PACKAGES = build-essential cmake ninja-build pkg-config libopenblas-dev libdlpack-dev zlib1g-dev libjansson-dev
 TEST_PACKAGES = pocl-opencl-icd ocl-icd-opencl-dev valgrind python3
+CTEST = ctest --output-on-failure --no-tests=error -j$(shell nproc) --test-dir
 
-.PHONY: help demo test sanitize install
+.PHONY: help demo test sanitize install amalgamation
 
 help: ## list these commands
-	@sed -n 's/^\([a-z-]*\):.*## \(.*\)/\1|\2/p' $(MAKEFILE_LIST) | awk -F'|' '{printf "make %-17s %s\n", $$1, $$2}'
+	@sed -n 's/^\([a-z0-9-]*\):.*## \(.*\)/\1|\2/p' $(MAKEFILE_LIST) | awk -F'|' '{printf "make %-17s %s\n", $$1, $$2}'
 
 configure-%:
 	@scripts/need $(BUILD_PACKAGES)
 	@cmake --preset $* --log-level=NOTICE >/dev/null
+
+# `make -s print-NAME` shows a variable.
+print-%:
+	@echo $($*)
 
 demo: configure-release ## run a small network on pooled memory and on malloc
 	@cmake --build build/release --target demo
 	@build/release/bin/demo
 
 test: ## build and run the tests
-	@scripts/need $(TEST_PACKAGES)
+	@scripts/need $(BUILD_PACKAGES) $(TEST_PACKAGES)
 	@$(MAKE) -s configure-release
 	cmake --build build/release
-	ctest --test-dir build/release --output-on-failure -j2
+	$(CTEST) build/release
 
-sanitize: configure-asan configure-tsan ## the tests under ASan, UBSan and TSan
+sanitize: ## the tests under ASan, UBSan and TSan
+	@scripts/need $(BUILD_PACKAGES) $(TEST_PACKAGES)
+	@$(MAKE) -s configure-asan configure-tsan
 	cmake --build build/asan
-	ctest --test-dir build/asan --output-on-failure -j2
+	$(CTEST) build/asan
 	cmake --build build/tsan --target threads_tests
-	ctest --test-dir build/tsan --output-on-failure -L threads
+	$(CTEST) build/tsan -L threads
 
 install: ## install under PREFIX
+	@scripts/need $(BUILD_PACKAGES)
 	cmake -S . -B build/install && cmake --build build/install
 	cmake --install build/install --prefix $(PREFIX)
+
+amalgamation: ## write the library as build/amalgamation/wspool.c and wspool.h
+	@scripts/need python3
+	python3 scripts/amalgamate.py build/amalgamation
 
 include $(wildcard */commands.mk tests/*/commands.mk)

@@ -1,0 +1,58 @@
+# Checks on the code as a whole.
+LINT_PACKAGES = clang-format clang-tidy git python3-dev python3-venv libjemalloc-dev \
+                libgoogle-perftools-dev libmimalloc-dev
+ABI_PACKAGES = abigail-tools python3
+COVERAGE_PACKAGES = gcovr
+PLATFORM_PACKAGES = clang qemu-user gcc-i686-linux-gnu libc6-dev-i386-cross \
+                    gcc-aarch64-linux-gnu libc6-dev-arm64-cross
+LINTERS = build/linters/bin
+C_FILES = $(shell git ls-files -co --exclude-standard '*.c' '*.h' '*.cpp' '*.hpp' '*.cu')
+ABI_LIBRARIES = build/abi/lib/libwspool.so build/abi/lib/libwspool_ops.so
+
+.PHONY: lint format abi abi-update abi-build coverage test-platforms test-consumers
+
+build/linters/installed: scripts/lint-requirements.txt
+	@scripts/need python3-venv
+	@python3 -m venv build/linters
+	@$(LINTERS)/pip install -q --disable-pip-version-check -r $<
+	@touch $@
+
+lint: build/linters/installed ## check format, clang-tidy, ruff and mypy
+	@scripts/need $(BUILD_PACKAGES) $(TEST_PACKAGES) $(LINT_PACKAGES)
+	@clang-format --dry-run --Werror $(C_FILES)
+	$(LINTERS)/ruff format --check .
+	$(LINTERS)/ruff check .
+	$(LINTERS)/mypy
+	@$(MAKE) -s configure-lint
+	scripts/tidy
+
+format: build/linters/installed ## format the C, C++ and Python code
+	@scripts/need clang-format git
+	@clang-format -i $(C_FILES)
+	$(LINTERS)/ruff check --select I --fix --quiet .
+	$(LINTERS)/ruff format .
+
+coverage: ## run the tests and print branch coverage by folder
+	@scripts/need $(BUILD_PACKAGES) $(TEST_PACKAGES) $(COVERAGE_PACKAGES)
+	@$(MAKE) -s configure-coverage
+	cmake --build build/coverage
+	@find build/coverage -name '*.gcda' -delete
+	$(CTEST) build/coverage
+	@mkdir -p build/coverage/html
+	@gcovr -j $(shell nproc) --filter src/ --filter ops/ --filter cli/ --gcov-ignore-parse-errors \
+	    --json-summary build/coverage/summary.json --html-details build/coverage/html/index.html \
+	    build/coverage/CMakeFiles/wspool_objects.dir build/coverage/ops build/coverage/cli
+	@python3 scripts/coverage.py <build/coverage/summary.json
+	@echo "each line: build/coverage/html/index.html"
+
+test-platforms: ## the core tests with clang, and on 32-bit x86 and aarch64 under qemu
+	@scripts/need $(BUILD_PACKAGES) $(PLATFORM_PACKAGES)
+	@$(MAKE) -s core-tests-clang core-tests-i686 core-tests-aarch64
+
+core-tests-%: configure-%
+	cmake --build build/$* --target core_tests
+	$(CTEST) build/$* -L core
+
+test-consumers: ## use wspool by find_package, pkg-config, FetchContent and amalgamation
+	@scripts/need $(BUILD_PACKAGES) clang git python3
+	tests/consumers/run
