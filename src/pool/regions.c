@@ -192,8 +192,7 @@ static wsp_status release_block_pages(wsp_pool *pool, release_job *job, uint32_t
         return WSP_E_OUT_OF_MEMORY;
     const wspi_block *block = &pool->heap.blocks[index];
     uintptr_t start = block->address, end = start + block->size;
-    if (!block->paged || (start < job->spared_end && end > job->spared_start))
-        return WSP_OK;
+    if (!block->paged) return WSP_OK;
     /* Beside a hole or an edge, the boundary is already on a page. */
     uint8_t before = pool->heap.blocks[block->before].state;
     uint8_t after = pool->heap.blocks[block->after].state;
@@ -201,6 +200,8 @@ static wsp_status release_block_pages(wsp_pool *pool, release_job *job, uint32_t
         start = wspi_round_up(start, unit);
     if (after != WSPI_HOLE && after != WSPI_EDGE)
         end = wspi_round_down(end, unit);
+    if (start < job->spared_end && end > job->spared_start)
+        start = wspi_round_up(job->spared_end, unit);
     size_t excess = pool->held_bytes - job->keep_bytes;
     if (end > start && end - start > excess)
         start = wspi_max(start, wspi_round_down(end - excess, unit));
@@ -276,6 +277,14 @@ static wsp_status release(wsp_pool *pool, release_job *job) {
 wsp_status wspi_release_idle(wsp_pool *pool, size_t keep_bytes, unsigned which, wspi_wait wait) {
     release_job job = {.keep_bytes = keep_bytes, .which = which, .wait = wait};
     return release(pool, &job);
+}
+
+wsp_status wspi_release_around(wsp_pool *pool, uintptr_t start, uintptr_t end) {
+    release_job job = {.spared_start = start, .spared_end = end};
+    wsp_status status = WSP_OK;
+    for (wspi_kind kind = WSPI_LARGE; kind < WSPI_KINDS && !status; kind++)
+        status = release_pages(pool, &job, kind);
+    return status;
 }
 
 /* ---- Growing ---- */
@@ -401,8 +410,9 @@ static size_t make_room(wsp_pool *pool, wspi_kind kind, size_t size) {
     size_t least = wspi_min(pool->held_bytes / 128, size > SIZE_MAX / 32 ? size : 32 * size);
     if (kind == WSPI_LASTING)
         return least / size * size;
-    if (released && pool->patience) {
-        pool->patience--;
+    pool->splits_idle |= !pool->patience;
+ if (pool->patience && (released || !pool->splits_idle)) { pool->patience--;
+ if (!pool->splits_idle) return size;
     } else if (released && pool->live_bytes + size <= peak) {
         pool->slack_bytes = wspi_min(peak, pool->slack_bytes + growth / 16 + peak / 1024);
         /* One region in place of those that went can serve whatever they did. */

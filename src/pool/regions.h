@@ -14,6 +14,9 @@
 /* Gives idle memory back until the pool holds at most `keep_bytes`, or none is left. */
 wsp_status wspi_release_idle(wsp_pool *pool, size_t keep_bytes, unsigned which, wspi_wait wait);
 
+/* Unmaps idle pages outside [start, end). */
+wsp_status wspi_release_around(wsp_pool *pool, uintptr_t start, uintptr_t end);
+
 /* Gives everything back, live or not. */
 void wspi_release_all(wsp_pool *pool);
 

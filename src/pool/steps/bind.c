@@ -5,7 +5,7 @@
 #include "pool/regions.h"
 #include "pool/steps/learner.h"
 
-#define FREE_LAYOUTS 6u
+#define FREE_LAYOUTS 8u
 
 /* ---- To the heap ---- */
 
@@ -84,8 +84,11 @@ bool wspi_plan_make_way(wsp_pool *pool, size_t size) {
     /* A slot that has outgrown its place needs only a little, until the next layout. */
     if (pool->kind_bytes[WSPI_LARGE] + growth <= learner->bound_bytes + peak / 24)
         return false;
-    return wspi_layout_unbind(pool);
-}
+    /* A step that is larger throughout: give each buffer a region until the next layout, since
+     * splitting the old ones would hold far more. */
+    if (learner->last_miss == WSP_MISS_LARGER && pool->patience && !pool->device->ops.page_bytes)
+        pool->splits_idle = false;
+    return wspi_layout_unbind(pool); }
 
 /* ---- To the plan ---- */
 
@@ -95,7 +98,7 @@ static uint32_t find_segment(const wsp_pool *pool, const wspi_segment *segment, 
     const wspi_region *region = pool->regions, *regions_end = region + pool->region_count;
     while (region < regions_end && segment->address - region->address >= region->bytes)
         region++;
-    if (region == regions_end || blocks[region->edge].kind != WSPI_LARGE)
+    if (region == regions_end)
         return 0;
     uint32_t first = blocks[region->edge].after;
     while (first != region->edge && blocks[first].address + blocks[first].size <= segment->address)
@@ -176,7 +179,8 @@ static bool claim_layout(wsp_pool *pool) {
     learner->bound_bytes = 0;
     for (size_t i = 0; i < layout->segment_count; i++) {
         claim_segment(pool, &layout->segments[i]);
-        learner->bound_bytes += layout->segments[i].size;
+        if (pool->heap.blocks[layout->segments[i].block].kind == WSPI_LARGE)
+ learner->bound_bytes += layout->segments[i].size;
     }
     learner->bound = true;
     learner->bound_at = pool->allocations;
@@ -184,35 +188,46 @@ static bool claim_layout(wsp_pool *pool) {
     return true;
 }
 
-bool wspi_layout_is_affordable(const wsp_pool *pool) {
-    return pool->allocations >= pool->learner->next_layout;
+/* Before the layout's holes are mapped, so that the two are never held at once. */
+static bool release_unplanned_pages(wsp_pool *pool) {
+    const wspi_layout *layout = &pool->learner->layout;
+    return !layout->paged_end || !wspi_release_around(pool, layout->paged_start, layout->paged_end);
 }
 
-static void pay_for_layout(wsp_pool *pool) {
+bool wspi_layout_is_affordable(const wsp_pool *pool) {
+    const wspi_learner *learner = pool->learner;
+    return pool->allocations >= (learner->bound ? learner->next_renewal : learner->next_layout);
+}
+
+/* Improving a plan that works is less urgent than having one, so it has its own, slower clock. */
+static void pay_for_layout(wsp_pool *pool, bool renewal) {
     wspi_learner *learner = pool->learner;
-    uint64_t turn = wspi_max(learner->tape.slot_count, 64);
+    uint64_t turn = wspi_max(learner->tape.slot_count, 256);
     /* A long quiet spell earns the free ones back. */
-    if (pool->allocations - learner->next_layout > 1024 * turn)
-        learner->layout_debt = 0;
-    learner->layout_debt += learner->layout_debt < FREE_LAYOUTS + 10;
-    learner->next_layout = pool->allocations;
+    if (pool->allocations - learner->bound_at > 4096 * turn)
+        learner->layout_debt = learner->renewals = 0;
+    learner->renewals += renewal && learner->renewals < 5;
+    learner->layout_debt += !renewal && learner->layout_debt < FREE_LAYOUTS + 10;
+    learner->next_renewal = pool->allocations + (turn << 2 * learner->renewals) - turn;
+    learner->next_layout = learner->bound_at = pool->allocations;
     if (learner->layout_debt >= FREE_LAYOUTS)
         learner->next_layout += turn << (learner->layout_debt - FREE_LAYOUTS + 1);
 }
 
 void wspi_layout_bind(wsp_pool *pool) {
     wspi_learner *learner = pool->learner;
+    bool renewal = learner->bound;
     if (pool->keeps_memory || !wspi_layout_unbind(pool))
         return;
     if (!learner->stale && learner->layout.segments && claim_layout(pool))
         return;
-    if (!wspi_layout_is_affordable(pool))
+    if (!renewal && !wspi_layout_is_affordable(pool))
         return;
-    pay_for_layout(pool);
+    pay_for_layout(pool, renewal);
     wspi_layout_destroy(&learner->layout);
     learner->stale = false;
     uint64_t calls = pool->device_allocs;
-    if (!wspi_layout_make(pool, &learner->layout) || !claim_layout(pool)) {
+    if (!wspi_layout_make(pool, &learner->layout) || !release_unplanned_pages(pool) || !claim_layout(pool)) {
         wspi_layout_destroy(&learner->layout);
         return;
     }
@@ -220,6 +235,7 @@ void wspi_layout_bind(wsp_pool *pool) {
     learner->plans_built++;
     /* The heap's idle memory goes now, and again when the buffers of the last turn have gone. */
     pool->slack_bytes = 0;
+    pool->splits_idle = true;
     pool->patience = learner->layout_debt < FREE_LAYOUTS ? WSPI_PATIENCE : 0;
     learner->tidies = 3;
     learner->tidy_at = pool->next_tick = 0;

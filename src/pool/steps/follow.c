@@ -240,7 +240,7 @@ static void *serve_from_heap(wsp_pool *pool, wspi_slot *slot, size_t bytes, size
     wspi_learner *learner = pool->learner;
     wspi_life life = WSPI_PASSING;
     if (slot && slot->free_at == WSPI_NOWHERE)
-        life = slot->varies || bytes != slot->last_bytes ? WSPI_GROWING : WSPI_STAYING;
+        life = bytes - slot->last_bytes - 1 < bytes / 8 ? WSPI_GROWING : WSPI_STAYING;
     wspi_block *block = life == WSPI_PASSING && alignment <= pool->granule_bytes
                             ? wspi_block_try_alloc(pool, bytes)
                             : NULL;

@@ -19,6 +19,7 @@ typedef struct {
     size_t size;
     uint64_t offset; /* as the planner sees it */
     size_t used;
+    bool paged;
 } span;
 
 typedef struct {
@@ -33,9 +34,16 @@ typedef struct {
     span top;            /* memory at hand that could be the top */
     bool top_is_elastic; /* what the layout does not use of it costs nothing */
 
-    wspi_plan_item *items; /* planned slots in their order, then the walls */
+    wspi_plan_item *items; /* the major slots in their order, then the walls */
     size_t planned;
     uint64_t height;
+
+    /* Where sizes vary, a step may outgrow the plan. Minor slots then have a span of their own,
+     * so that they do not pin the rest. */
+    size_t minor_bytes;
+    wspi_plan_item *minor_items;
+    size_t minor_count;
+    span minor;
 } layout_job;
 
 /* ---- Sizes ---- */
@@ -73,6 +81,22 @@ static bool choose_sizes(layout_job *job) {
     while (job->frugality < 16 && wspi_tape_load(tape, slot_size, job, NULL) > load + peak / 24)
         job->frugality++;
     return true;
+}
+
+static size_t minor_size(const void *context, const wspi_slot *slot) {
+    const layout_job *job = context;
+    return slot->bytes < job->minor_bytes ? slot_size(job, slot) : 0;
+}
+
+static void choose_minor_slots(layout_job *job) {
+    const wspi_tape *tape = &job->pool->learner->tape;
+    if (job->varies && !job->pool->device->ops.page_bytes && !job->pool->reserved_bytes)
+        job->minor_bytes = job->share;
+    while (job->minor_bytes && wspi_tape_load(tape, minor_size, job, NULL) > 2 * job->share)
+        job->minor_bytes = job->minor_bytes > 4096 ? job->minor_bytes / 4 : 0;
+    for (const wspi_slot *slot = tape->slots; slot < tape->slots + tape->slot_count; slot++)
+        job->minor_count += slot->free_at != WSPI_NOWHERE && slot->bytes < job->minor_bytes;
+    job->planned -= job->minor_count;
 }
 
 /* ---- Memory at hand ---- */
@@ -128,7 +152,7 @@ static bool find_spans(layout_job *job) {
         const wspi_block *edge = &blocks[region->edge], *block = &blocks[edge->after];
         while (edge->kind == WSPI_LARGE && block != edge) {
             bool first = block->before == region->edge;
-            span found = {.address = block->address};
+            span found = {.address = block->address, .paged = edge->paged};
             for (; wspi_block_can_be_planned(pool, block); block = &blocks[block->after])
                 found.size += block->size;
             if (found.size >= WSPI_SMALL_BYTES / 4 &&
@@ -171,18 +195,18 @@ static size_t add_walls(layout_job *job) {
 static size_t fill_items(layout_job *job, bool pin) {
     const wspi_tape *tape = &job->pool->learner->tape;
     const wspi_heap *heap = &job->pool->heap;
-    wspi_plan_item *item = job->items;
-    size_t pinned = 0;
+    wspi_plan_item *major = job->items, *minor = job->minor_items; size_t pinned = 0;
     for (const wspi_slot *slot = tape->slots; slot < tape->slots + tape->slot_count; slot++) {
         if (slot->free_at == WSPI_NOWHERE)
             continue;
-        *item = (wspi_plan_item){
+ wspi_plan_item *item = slot->bytes < job->minor_bytes ? minor++ : major++;
+ *item = (wspi_plan_item){
             .size = slot_size(job, slot),
             .alignment = wspi_max((size_t)1 << slot->alignment_log, job->pool->granule_bytes),
             .lower = slot->alloc_at,
             .upper = slot->alloc_at + wspi_tape_distance(tape, slot->alloc_at, slot->free_at),
         };
-        for (size_t i = 0; pin && slot->diverted && i <= job->gap_count; i++) {
+        for (size_t i = 0; pin && slot->diverted && slot->bytes >= job->minor_bytes && i <= job->gap_count; i++) {
             size_t offset = slot->diverted - job->spans[i].address;
             if (offset < job->spans[i].size && slot->diverted % item->alignment == 0 &&
                 heap->blocks[*wspi_heap_link(heap, slot->diverted)].size == item->size) {
@@ -191,9 +215,7 @@ static size_t fill_items(layout_job *job, bool pin) {
                 pinned++;
             }
         }
-        item++;
-    }
-    return pinned;
+        } return pinned;
 }
 
 static bool place_items(layout_job *job) {
@@ -212,6 +234,23 @@ static bool place_items(layout_job *job) {
     fill_items(job, false);
     return !wspi_plan_quick(job->items, count, period, &job->height, &bound) &&
            !wspi_plan_verify(job->items, count, period);
+}
+
+static bool place_minor_items(layout_job *job) {
+    wsp_pool *pool = job->pool;
+    int64_t period = pool->learner->tape.length;
+    uint64_t height = 0, bound = 0;
+    if (!job->minor_count)
+        return true;
+    if (wspi_plan_quick(job->minor_items, job->minor_count, period, &height, &bound) ||
+        wspi_plan_verify(job->minor_items, job->minor_count, period))
+        return false;
+    job->minor.used = (size_t)height;
+    uint32_t block = wspi_heap_search(&pool->heap, WSPI_SMALL, job->minor.used, job->alignment);
+    if (!block && wspi_grow_pool(pool, WSPI_SMALL, job->minor.used, job->alignment, true, &block))
+        return false;
+    job->minor.address = wspi_round_up(pool->heap.blocks[block].address, job->alignment);
+    return true;
 }
 
 static span *span_of(const layout_job *job, uint64_t offset) {
@@ -238,6 +277,7 @@ static bool settle_top(layout_job *job) {
     if (wspi_release_idle(pool, 0, 1u << WSPI_LARGE, WSPI_WAIT_STREAM) ||
         wspi_grow_pool(pool, WSPI_LARGE, used, job->alignment, true, &block))
         return false;
+    top->paged = pool->heap.blocks[block].paged;
     top->address = wspi_round_up(pool->heap.blocks[block].address, job->alignment);
     return true;
 }
@@ -254,26 +294,37 @@ static int place_order(const void *a, const void *b) {
     return (left->alloc_at > right->alloc_at) - (left->alloc_at < right->alloc_at);
 }
 
+static void add_segment(wspi_layout *layout, const span *home) {
+    if (!home->used)
+        return;
+    layout->segments[layout->segment_count++] = (wspi_segment){home->address, home->used, 0};
+    if (home->paged) {
+        layout->paged_start = layout->paged_end ? wspi_min(layout->paged_start, home->address) : home->address;
+        layout->paged_end = wspi_max(layout->paged_end, home->address + home->used);
+    }
+}
+
 static bool write_layout(layout_job *job, wspi_layout *layout) {
     const wspi_tape *tape = &job->pool->learner->tape;
     for (const wspi_plan_item *item = job->items; item < job->items + job->planned; item++) {
         span *home = span_of(job, item->offset);
         home->used = wspi_max(home->used, (size_t)(item->offset + item->size - home->offset));
     }
-    if (!(layout->segments = wspi_calloc(job->gap_count + 1, sizeof *layout->segments)) ||
-        !(layout->places = wspi_calloc(job->planned, sizeof *layout->places)) ||
+    if (!(layout->segments = wspi_calloc(job->gap_count + 2, sizeof *layout->segments)) ||
+        !(layout->places = wspi_calloc(job->planned + job->minor_count, sizeof *layout->places)) ||
         !(layout->limits = wspi_calloc(tape->slot_count, sizeof *layout->limits)) ||
-        !settle_top(job))
+        !settle_top(job) || !place_minor_items(job))
         return false;
-    for (const span *next = job->spans; next <= job->spans + job->gap_count; next++)
-        if (next->used)
-            layout->segments[layout->segment_count++] =
-                (wspi_segment){next->address, next->used, 0};
+    for (size_t i = 0; i <= job->gap_count; i++)
+        add_segment(layout, &job->spans[i]);
+    add_segment(layout, &job->minor);
+    const wspi_plan_item *major = job->items, *minor = job->minor_items;
     for (uint32_t i = 0; i < tape->slot_count; i++) {
         if (tape->slots[i].free_at == WSPI_NOWHERE)
             continue;
-        const wspi_plan_item *item = &job->items[layout->place_count];
-        const span *home = span_of(job, item->offset);
+        bool is_minor = tape->slots[i].bytes < job->minor_bytes;
+        const wspi_plan_item *item = is_minor ? minor++ : major++;
+        const span *home = is_minor ? &job->minor : span_of(job, item->offset);
         layout->places[layout->place_count++] = (wspi_place){
             home->address + (size_t)(item->offset - home->offset), tape->slots[i].alloc_at, i};
         layout->limits[i] = (size_t)item->size - job->pool->padding_bytes;
@@ -298,11 +349,14 @@ bool wspi_layout_make(wsp_pool *pool, wspi_layout *layout) {
         job.varies |= slot->varies;
         job.alignment = wspi_max(job.alignment, (size_t)1 << slot->alignment_log);
     }
-    bool made = choose_sizes(&job) && find_spans(&job) &&
+    if (!choose_sizes(&job)) return false;
+ choose_minor_slots(&job);
+ bool made = find_spans(&job) && (job.minor_items = wspi_calloc(job.minor_count, sizeof *job.minor_items)) &&
                 (job.items = wspi_calloc(job.planned + job.gap_count + 1, sizeof *job.items)) &&
                 place_items(&job) && job.height <= WSPI_MAX_BYTES && write_layout(&job, layout);
     if (!made)
         wspi_layout_destroy(layout);
+    free(job.minor_items);
     free(job.items);
     free(job.spans);
     return made;

@@ -82,8 +82,8 @@ bool wspi_learner_adopt(wsp_pool *pool, wspi_tape *tape) {
     /* What was spent on the layers of a step is not held against the step. */
     if (tape && tape->period_slots / 2 > learner->longest_period) {
         learner->longest_period = tape->period_slots;
-        learner->layout_debt = 0;
-        learner->next_layout = pool->allocations;
+        learner->layout_debt = learner->renewals = 0;
+ learner->next_layout = pool->allocations;
     }
     wspi_tape_destroy(&learner->tape);
     wspi_layout_destroy(&learner->layout);
@@ -159,7 +159,7 @@ static bool is_better(const wsp_pool *pool, const wspi_pattern *pattern, bool po
         return poor && !shorter;
     /* Where the number of calls is known to change, two steps alike may be chance. */
     if (!tape->exact)
-        return pattern->coverage >= 2 * proof || (poor && !shorter);
+        return pattern->coverage >= (pattern->length == tape->period_calls && !learner->recheck ? 1 : 2) * proof || (poor && !shorter);
     return pattern->shape == tape->shape ? poor : pattern->coverage >= proof || (poor && !shorter);
 }
 
@@ -195,7 +195,7 @@ static void look(wsp_pool *pool, bool marked) {
     uint64_t seen = pool->allocations - learner->last_look.allocations;
     uint64_t misses = learner->misses - learner->last_look.misses;
     uint64_t off_tape = learner->off_tape - learner->last_look.off_tape;
-    if (tape->length && tape->marked == marked && !misses && !off_tape && !learner->recheck) {
+    if (tape->exact && tape->marked == marked && !misses && !off_tape && !learner->recheck) {
         learner->poor_since = 0;
         note_look(pool);
         learner->next_look = UINT64_MAX; /* until the next miss */
@@ -219,10 +219,10 @@ static void look(wsp_pool *pool, bool marked) {
     learner->hope = pattern.promising || (marked && learner->history.mark_count < 8) ? 3
                     : learner->hope ? learner->hope - 1
                                     : 0;
-    if (!learner->hope)
-        pool->patience = 0;
+    if (!learner->hope) pool->patience = 0;
     /* A look without marks reads the whole history, so it must come ever more rarely. */
-    uint64_t gap = marked ? 0 : count / (learner->hope ? 16 : 4);
+    bool eager = learner->hope && (!tape->length || poor || count < YOUTH / 4);
+ uint64_t gap = marked ? 0 : count / (eager ? 16 : 4);
     if (tape->length && !adopted && pool->allocations > YOUTH)
         gap = learner->look_gap =
             wspi_min(wspi_max(2 * learner->look_gap, gap + 1), 16 * (count + 64));

@@ -146,7 +146,8 @@ typedef struct {
     size_t segment_count;
     wspi_place *places; /* by address, then position */
     size_t place_count;
-    size_t *limits; /* of each slot */
+    uintptr_t paged_start, paged_end; /* around the segments that lie in reservations */
+ size_t *limits; /* of each slot */
 } wspi_layout;
 
 typedef struct wspi_learner {
@@ -173,9 +174,9 @@ typedef struct wspi_learner {
     /* In allocations. */
     uint64_t adopted_at, heap_allocations, earlier_hits, off_tape, plans_built;
     uint64_t next_look, look_gap, sleep_length, poor_since;
-    uint64_t next_layout, tidy_at, bound_at;
+    uint64_t next_layout, next_renewal, tidy_at, bound_at;
     uint32_t longest_period;
-    unsigned tidies, layout_debt, hope, churn;
+    unsigned tidies, layout_debt, renewals, hope, churn;
     bool recheck; /* the last look came after a miss, so the next may see a new pattern */
     struct {
         uint64_t allocations, off_tape, misses, walked;

@@ -162,7 +162,7 @@ static wspi_pattern rough_unmarked_pattern(const wspi_history *history) {
         live += call->age ? -(int64_t)call->bytes : (int64_t)call->bytes;
     }
     const sighting *mark = best_landmark(sizes, count, history->count);
-    if (mark && mark->count >= 4 &&
+    if (mark && mark->count >= 4 && mark->count * (mark->at[0] - mark->at[1]) >= 4096 &&
         are_alike(history->calls + mark->at[1], mark->at[0] - mark->at[1],
                   history->calls + mark->at[2], mark->at[1] - mark->at[2])) {
         pattern.begin = mark->at[1];
@@ -172,6 +172,14 @@ static wspi_pattern rough_unmarked_pattern(const wspi_history *history) {
     free(sizes);
     wspi_map_destroy(&index);
     return pattern;
+}
+
+/* Whether as many buffers die as are born. The layers of a forward pass pile them up. */
+static bool is_balanced(const wspi_call *calls, size_t count) {
+    size_t frees = 0;
+    for (size_t i = 0; i < count; i++)
+        frees += calls[i].age != 0;
+    return 2 * frees == count;
 }
 
 wspi_pattern wspi_find_unmarked_pattern(const wspi_history *history, bool allow_rough) {
@@ -184,7 +192,8 @@ wspi_pattern wspi_find_unmarked_pattern(const wspi_history *history, bool allow_
         tokens[i] = (last - i)->age;
     repetition found = find_repetition(tokens, tokens + count, count);
     /* A short run of repeats is more likely the layers of one step than the steps. */
-    bool exact = found.coverage >= wspi_max(64, wspi_min(count / 2, 2048));
+    bool exact = found.coverage >= wspi_max(64, wspi_min(count / 2, 2048)) &&
+                 (found.coverage >= 8192 || is_balanced(last + 1 - found.period, found.period));
     if (exact) {
         /* If the sizes have a period too, slots can be exact. */
         for (size_t i = 0; i < found.coverage; i++)
