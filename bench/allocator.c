@@ -1,0 +1,136 @@
+/* One replay loop for every allocator, so that they differ only in the two calls. */
+#include "bench.h"
+
+#include <dlfcn.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum {
+    PAGE_BYTES = 4096
+};
+
+static bool starts_with(const char *text, const char *prefix) {
+    return strncmp(text, prefix, strlen(prefix)) == 0;
+}
+
+/* A preload that fails, or that exports no malloc, would silently measure glibc. */
+static void *function_from(void *scope, const char *name, const char *library) {
+    Dl_info info;
+    void *function = dlsym(scope, name);
+    if (!function || !dladdr(function, &info))
+        die("%s is not in %s", name, library);
+    if (!strstr(info.dli_fname, library))
+        die("%s comes from %s, not from %s", name, info.dli_fname, library);
+    return function;
+}
+
+allocator allocator_choose(const char *spec) {
+    allocator with = {.use = USE_EMPTY};
+    const char *equals = strchr(spec, '='), *library = equals ? equals + 1 : "";
+    if (starts_with(spec, "malloc=")) {
+        with.use = USE_MALLOC;
+        function_from(RTLD_DEFAULT, "malloc", library);
+    } else if (starts_with(spec, "mi_malloc=")) {
+        with.use = USE_LOADED;
+        *(void **)&with.loaded_alloc = function_from(RTLD_DEFAULT, "mi_malloc", library);
+        *(void **)&with.loaded_free = function_from(RTLD_DEFAULT, "mi_free", library);
+    } else if (starts_with(spec, "pool") || starts_with(spec, "shared")) {
+        with.use = starts_with(spec, "pool") ? USE_POOL : USE_SHARED;
+        with.flags = strstr(spec, "+no-learning") ? WSP_POOL_NO_LEARNING : 0;
+        with.marks = !strstr(spec, "+no-marks");
+        function_from(RTLD_DEFAULT, "wsp_alloc", library);
+    } else if (strcmp(spec, "empty") != 0) {
+        die("unknown allocator %s", spec);
+    }
+    return with;
+}
+
+void allocator_start(allocator *with, wsp_device *device) {
+    if (with->use != USE_POOL && with->use != USE_SHARED)
+        return;
+    wsp_device *host = NULL;
+    if (!device) {
+        require(wsp_device_open("host", &host) == WSP_OK);
+        device = host;
+    }
+    wsp_pool_options options = {.struct_size = sizeof options, .flags = with->flags};
+    if (with->use == USE_POOL)
+        require(wsp_pool_create(device, &options, &with->pool) == WSP_OK);
+    else
+        require(wsp_shared_create(device, &options, &with->shared) == WSP_OK);
+    wsp_device_close(host);
+}
+
+void allocator_stop(allocator *with) {
+    if (with->use == USE_POOL)
+        require(wsp_pool_destroy(with->pool) == WSP_OK);
+    else if (with->use == USE_SHARED)
+        require(wsp_shared_destroy(with->shared) == WSP_OK);
+}
+
+wsp_stats allocator_stats(const allocator *with) {
+    wsp_stats stats = {.struct_size = sizeof stats};
+    if (with->use == USE_POOL)
+        require(wsp_pool_stats(with->pool, &stats) == WSP_OK);
+    else if (with->use == USE_SHARED)
+        require(wsp_shared_stats(with->shared, &stats) == WSP_OK);
+    return stats;
+}
+
+/* `use` and `touch` are constants wherever this is inlined, which leaves direct calls. */
+static inline __attribute__((always_inline)) void run_calls(entry_points use, bool touch,
+                                                            allocator with, const call *at,
+                                                            const call *end, void **slots) {
+    for (; at < end; at++) {
+        if (at->kind == CALL_ALLOC) {
+            size_t bytes = (size_t)at->bytes;
+            char *ptr = use == USE_MALLOC   ? malloc(bytes)
+                        : use == USE_LOADED ? with.loaded_alloc(bytes)
+                        : use == USE_EMPTY  ? empty_alloc(bytes)
+                        : use == USE_POOL   ? wsp_alloc(with.pool, bytes)
+                                            : wsp_shared_alloc(with.shared, bytes, NULL);
+            if (__builtin_expect(!ptr, 0))
+                die("a request for %zu bytes failed. %s", bytes, wsp_last_error());
+            slots[at->slot] = ptr;
+            for (size_t offset = 0; touch && offset < bytes; offset += PAGE_BYTES)
+                ((volatile char *)ptr)[offset] = 1;
+        } else if (__builtin_expect(at->kind == CALL_FREE, 1)) {
+            void *ptr = slots[at->slot];
+            if (use == USE_MALLOC)
+                free(ptr);
+            else if (use == USE_LOADED)
+                with.loaded_free(ptr);
+            else if (use == USE_EMPTY)
+                empty_free(ptr);
+            else if (use == USE_POOL)
+                wsp_free(with.pool, ptr); /* a failure shows when the pool is destroyed */
+            else
+                wsp_shared_free(with.shared, ptr);
+        } else if (use == USE_POOL && with.marks) {
+            wsp_step(with.pool);
+        } else if (use == USE_SHARED && with.marks) {
+            wsp_shared_step(with.shared);
+        }
+    }
+}
+
+void replay(const allocator *with, const workload *work, size_t from, size_t to, void **slots,
+            bool touch) {
+    const call *start = work->calls + from, *end = work->calls + to;
+    if (touch)
+        run_calls(with->use, with->use != USE_EMPTY, *with, start, end, slots);
+    else if (with->use == USE_MALLOC)
+        run_calls(USE_MALLOC, false, *with, start, end, slots);
+    else if (with->use == USE_LOADED)
+        run_calls(USE_LOADED, false, *with, start, end, slots);
+    else if (with->use == USE_EMPTY)
+        run_calls(USE_EMPTY, false, *with, start, end, slots);
+    else if (with->use == USE_POOL)
+        run_calls(USE_POOL, false, *with, start, end, slots);
+    else
+        run_calls(USE_SHARED, false, *with, start, end, slots);
+}
+
+void free_survivors(const allocator *with, const workload *work, void **slots) {
+    replay(with, work, work->count, work->count + work->survivors, slots, false);
+}
