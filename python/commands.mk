@@ -1,4 +1,4 @@
-PYTHON_PACKAGES = build-essential cmake ninja-build zlib1g-dev git
+PYTHON_PACKAGES = $(BUILD_PACKAGES) git
 VENV_PYTHON = $(CURDIR)/build/venv/bin/python
 
 .PHONY: frameworks-env test-frameworks test-numpy-suite bench-frameworks

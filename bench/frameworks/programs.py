@@ -107,12 +107,8 @@ def decode() -> Step:
     prompt = torch.randint(50_000, (1, 16))
 
     def step() -> float:
-        tokens, cache = prompt, None
         with torch.inference_mode():
-            for _ in range(8):
-                output = model(tokens, past_key_values=cache, use_cache=True)
-                tokens, cache = output.logits[:, -1:].argmax(dim=-1), output.past_key_values
-        return float(output.logits.sum())
+            return float(model.generate(prompt, max_new_tokens=8, do_sample=False).sum())
 
     return step
 

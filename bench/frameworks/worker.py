@@ -15,7 +15,7 @@ def library_of_malloc() -> str:
     process = ctypes.CDLL(None)
     info = (ctypes.c_char_p * 4)()  # Dl_info, which starts with the file's name
     process.dladdr(process.malloc, info)
-    return Path(info[0].decode()).name
+    return Path((info[0] or b"").decode()).name
 
 
 def peak_rss_bytes() -> int:
