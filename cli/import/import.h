@@ -12,10 +12,10 @@ enum {
 typedef struct {
     uint64_t time; /* in any unit; equal times keep the file's order */
     uint64_t address, bytes, stream;
-    uint32_t sequence, name; /* set by import_add */
-    uint8_t kind;            /* a wsp_event_kind; a step belongs to every device */
-    uint8_t device;          /* from import_device, or 0 in a file that names none */
-    uint8_t alignment_log2;  /* 0 for none */
+    uint32_t name;          /* set by import_add */
+    uint8_t kind;           /* a wsp_event_kind; a step belongs to every device */
+    uint8_t device;         /* from import_device, or 0 in a file that names none */
+    uint8_t alignment_log2; /* 0 for none */
 } import_event;
 
 /* Starts as all zero but for `source`. */

@@ -32,7 +32,6 @@ wsp_status import_add(import_log *log, import_event event, const char *name) {
         event.name = (uint32_t)log->name_bytes + 1;
         log->name_bytes += bytes;
     }
-    event.sequence = (uint32_t)log->event_count;
     events[log->event_count++] = event;
     return WSP_OK;
 }
@@ -63,45 +62,79 @@ wsp_status import_rows(wsp_read_fn read, void *user, const char *source, const c
     return status;
 }
 
-static int by_time(const void *left, const void *right) {
-    const import_event *a = left, *b = right;
-    if (a->time != b->time)
-        return a->time < b->time ? -1 : 1;
-    return (a->sequence > b->sequence) - (a->sequence < b->sequence);
-}
+/* An event's place in some order. Sorting these moves less than sorting the events would. */
+typedef struct {
+    uint64_t key;
+    import_event *event;
+} place;
 
-static int by_size(const void *left, const void *right) {
-    const import_event *a = left, *b = right;
-    if (a->device != b->device)
-        return a->device - b->device;
-    return a->bytes != b->bytes ? (a->bytes < b->bytes ? -1 : 1) : by_time(a, b);
-}
-
-static void sort_events(import_log *log, int (*compare)(const void *, const void *)) {
-    for (size_t i = 1; i < log->event_count; i++) {
-        if (compare(&log->events[i - 1], &log->events[i]) > 0) {
-            cli_progress("sorting", 0, 0);
-            qsort(log->events, log->event_count, sizeof *log->events, compare);
-            return;
-        }
+/* A stable radix sort, several times as fast as qsort on millions of events. It passes over
+ * digits that all keys share. `spare` is as long as `places`. */
+static void sort_places(place *places, place *spare, size_t count) {
+    enum {
+        BITS = 11,
+        DIGITS = 1 << BITS
+    };
+    uint64_t differing = 0;
+    bool sorted = true;
+    for (size_t i = 1; i < count; i++) {
+        differing |= places[i].key ^ places[0].key;
+        sorted &= places[i - 1].key <= places[i].key;
     }
+    place *from = places, *to = spare;
+    for (unsigned shift = 0; !sorted && shift < 64; shift += BITS) {
+        if ((differing >> shift) % DIGITS == 0)
+            continue;
+        cli_progress("sorting", 0, 0);
+        size_t starts[DIGITS + 1] = {0};
+        for (size_t i = 0; i < count; i++)
+            starts[(from[i].key >> shift) % DIGITS + 1]++;
+        for (size_t digit = 1; digit < DIGITS; digit++)
+            starts[digit] += starts[digit - 1];
+        for (size_t i = 0; i < count; i++)
+            to[starts[(from[i].key >> shift) % DIGITS]++] = from[i];
+        to = from;
+        from = from == places ? spare : places;
+    }
+    if (from != places)
+        memcpy(places, from, count * sizeof *places);
 }
 
-/* Makes addresses up, such that a free releases the newest live buffer of its size. */
-static void invent_addresses(import_log *log) {
-    sort_events(log, by_size);
-    for (size_t i = 0, first = 0, live = 0; i < log->event_count; i++) {
-        import_event *event = &log->events[i];
-        if (event->bytes != log->events[first].bytes ||
-            event->device != log->events[first].device) {
+/* Makes addresses up, such that a free releases the newest live buffer of its size. `by_size` is
+ * in order of size, and then of time. */
+static void invent_addresses(const place *by_size, size_t count) {
+    uint32_t live[IMPORT_MAX_DEVICES] = {0};
+    for (size_t i = 0, first = 0; i < count; i++) {
+        import_event *event = by_size[i].event;
+        if (by_size[i].key != by_size[first].key) {
             first = i;
-            live = 0;
+            memset(live, 0, sizeof live);
         }
         if (event->kind == WSP_EVENT_ALLOC)
-            event->address = first + live++;
+            event->address = first + live[event->device]++;
         else if (event->kind == WSP_EVENT_FREE)
-            event->address = live ? first + --live : UINT64_MAX;
+            event->address = live[event->device] ? first + --live[event->device] : UINT64_MAX;
     }
+}
+
+/* The events in order of time, and with addresses. NULL if memory ran out. */
+static place *put_in_order(import_log *log) {
+    size_t count = log->event_count;
+    place *order = calloc((log->pair_by_size ? 3 : 2) * count + 1, sizeof *order);
+    if (!order)
+        return NULL;
+    for (size_t i = 0; i < count; i++)
+        order[i] = (place){log->events[i].time, &log->events[i]};
+    sort_places(order, order + count, count);
+    if (log->pair_by_size) {
+        place *by_size = order + 2 * count;
+        for (size_t i = 0; i < count; i++)
+            by_size[i] = (place){order[i].event->bytes, order[i].event};
+        sort_places(by_size, order + count, count);
+        invent_addresses(by_size, count);
+    }
+    place *shrunk = realloc(order, (count + 1) * sizeof *order);
+    return shrunk ? shrunk : order;
 }
 
 typedef struct {
@@ -127,10 +160,17 @@ static wsp_status add_allocation(const import_log *log, const import_event *even
     }
 }
 
-static wsp_status build_trace(const import_log *log, size_t device, device_trace *built) {
+static wsp_status build_trace(const import_log *log, const place *order, size_t device,
+                              device_trace *built) {
     wsp_status status = wsp_trace_create(&built->trace);
     for (size_t i = 0; !status && i < log->event_count; i++) {
-        const import_event *event = &log->events[i];
+        const import_event *event = order[i].event;
+        /* Sorted events lie anywhere in memory, and so do their names. */
+        if (i + 16 < log->event_count) {
+            __builtin_prefetch(order[i + 16].event);
+            if (order[i + 8].event->name)
+                __builtin_prefetch(log->names + order[i + 8].event->name);
+        }
         if (i % 65536 == 0)
             cli_progress("pairing", i, log->event_count);
         if (event->kind == WSP_EVENT_STEP)
@@ -163,9 +203,9 @@ static void explain(const import_log *log, const device_trace *built) {
 }
 
 wsp_status import_to_trace(import_log *log, const char *device, wsp_trace **out) {
-    if (log->pair_by_size)
-        invent_addresses(log);
-    sort_events(log, by_time);
+    place *order = put_in_order(log);
+    if (!order)
+        return wsp_set_error(WSP_E_OUT_OF_MEMORY, "out of memory to sort %s", log->source);
 
     char names[IMPORT_MAX_DEVICES * (sizeof *log->devices + 2)] = "", *names_end = names;
     device_trace best = {0};
@@ -176,7 +216,7 @@ wsp_status import_to_trace(import_log *log, const char *device, wsp_trace **out)
         if (device && strcmp(device, log->devices[i]))
             continue;
         device_trace built = {0};
-        status = build_trace(log, i, &built);
+        status = build_trace(log, order, i, &built);
         bool is_best = !status && (!best.trace || built.peak_bytes > best.peak_bytes);
         wsp_trace_destroy(is_best ? best.trace : built.trace);
         if (is_best) {
@@ -184,6 +224,7 @@ wsp_status import_to_trace(import_log *log, const char *device, wsp_trace **out)
             best_device = i;
         }
     }
+    free(order);
     if (!status && !best.trace)
         status = wsp_set_error(WSP_E_INVALID, "%s has no device '%s'; it has %s", log->source,
                                device, names);

@@ -18,7 +18,10 @@ struct wsp_trace {
     size_t event_capacity, buffer_capacity, name_capacity;
     size_t step_count, peak_event;
     uint64_t live_bytes, peak_live_bytes;
-    wspi_map live;         /* id + 1 -> buffer */
+    /* Ids that count from 1, as in our own files, need only a bit each and no hashing. */
+    size_t counted, counted_capacity; /* the first `counted` buffers have the id index + 1 */
+    uint8_t *counted_live;
+    wspi_map live;         /* the other live buffers: id + 1 -> buffer */
     wspi_map streams;      /* the caller's number -> ours; the default stream is not in it */
     wspi_map name_indexes; /* see trace_name_key */
 };
@@ -45,6 +48,7 @@ void wsp_trace_destroy(wsp_trace *trace) {
     free(trace->names);
     free(trace->events);
     free(trace->buffers);
+    free(trace->counted_live);
     wspi_map_destroy(&trace->live);
     wspi_map_destroy(&trace->streams);
     wspi_map_destroy(&trace->name_indexes);
@@ -108,6 +112,36 @@ static bool trace_intern(wsp_trace *trace, const char *name, uint32_t *index) {
     return true;
 }
 
+static bool trace_counted_is_live(const wsp_trace *trace, uint64_t id) {
+    return id - 1 < trace->counted && trace->counted_live[(id - 1) / 8] >> (id - 1) % 8 & 1;
+}
+
+static bool trace_id_counts_on(const wsp_trace *trace, uint64_t id) {
+    return trace->counted == trace->buffer_count && id == trace->counted + 1;
+}
+
+static bool trace_room_for_id(wsp_trace *trace, uint64_t id) {
+    return trace_id_counts_on(trace, id) ? wspi_grow(&trace->counted_live, &trace->counted_capacity,
+                                                     trace->counted / 8 + 1, 1)
+                                         : wspi_map_reserve(&trace->live, trace->live.count + 1);
+}
+
+/* Gives the id to the next buffer. */
+static void trace_put_id(wsp_trace *trace, uint64_t id) {
+    if (!trace_id_counts_on(trace, id))
+        wspi_map_put(&trace->live, id + 1, trace->buffer_count);
+    else if (trace->counted++ % 8 == 0) /* the next seven too, which `counted` hides till then */
+        trace->counted_live[trace->counted / 8] = 0xff;
+}
+
+static bool trace_take_id(wsp_trace *trace, uint64_t id, uint64_t *buffer) {
+    if (!trace_counted_is_live(trace, id))
+        return id != UINT64_MAX && wspi_map_take(&trace->live, id + 1, buffer);
+    *buffer = id - 1;
+    trace->counted_live[*buffer / 8] ^= (uint8_t)(1u << *buffer % 8);
+    return true;
+}
+
 static wsp_status trace_check_alloc(const wsp_trace *trace, uint64_t id, uint64_t bytes,
                                     uint64_t alignment) {
     if (id == UINT64_MAX)
@@ -118,7 +152,7 @@ static wsp_status trace_check_alloc(const wsp_trace *trace, uint64_t id, uint64_
         return WSPI_FAIL(WSP_E_INVALID,
                          "%" PRIu64 " bytes is too large: the live total would overflow 4 EiB",
                          bytes);
-    if (wspi_map_find(&trace->live, id + 1))
+    if (trace_counted_is_live(trace, id) || wspi_map_find(&trace->live, id + 1))
         return WSPI_FAIL(WSP_E_IN_USE, "id %" PRIu64 " is allocated again while it is live", id);
     return WSP_OK;
 }
@@ -133,7 +167,7 @@ wsp_status wsp_trace_add_alloc(wsp_trace *trace, uint64_t id, uint64_t bytes, ui
     wsp_trace_buffer buffer = {.bytes = bytes, .alignment = alignment};
     if (!wspi_grow(&trace->buffers, &trace->buffer_capacity, trace->buffer_count + 1,
                    sizeof buffer) ||
-        !wspi_map_reserve(&trace->live, trace->live.count + 1) ||
+        !trace_room_for_id(trace, id) ||
         (stream && !wspi_map_reserve(&trace->streams, trace->streams.count + 1)) ||
         (name && *name && !trace_intern(trace, name, &buffer.name)))
         return WSP_E_OUT_OF_MEMORY;
@@ -143,7 +177,7 @@ wsp_status wsp_trace_add_alloc(wsp_trace *trace, uint64_t id, uint64_t bytes, ui
         buffer.stream = (uint32_t)(known ? *known : trace->streams.count + 1);
         wspi_map_put(&trace->streams, stream, buffer.stream);
     }
-    wspi_map_put(&trace->live, id + 1, trace->buffer_count);
+    trace_put_id(trace, id);
     trace->live_bytes += bytes;
     if (trace->live_bytes > trace->peak_live_bytes) {
         trace->peak_live_bytes = trace->live_bytes;
@@ -162,7 +196,7 @@ wsp_status wsp_trace_add_free(wsp_trace *trace, uint64_t id, uint64_t *bytes) {
     if (status)
         return status;
     uint64_t buffer;
-    if (id == UINT64_MAX || !wspi_map_take(&trace->live, id + 1, &buffer))
+    if (!trace_take_id(trace, id, &buffer))
         return WSPI_FAIL(WSP_E_UNKNOWN_POINTER,
                          "id %" PRIu64 " is not live: it was never allocated, or is freed twice",
                          id);
