@@ -8,3 +8,7 @@ target_link_libraries(_native PRIVATE wspool)
 target_compile_options(_native PRIVATE -fvisibility=hidden -fno-plt)
 set_target_properties(_native PROPERTIES INSTALL_RPATH "$ORIGIN/${CMAKE_INSTALL_LIBDIR}")
 install(TARGETS _native LIBRARY DESTINATION .)
+
+# Python loads the library late, when frameworks may have used up the static thread-local storage
+# that the initial-exec model needs.
+target_compile_options(wspool_objects PRIVATE "-Dtls_model(model)=")
