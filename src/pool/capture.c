@@ -42,8 +42,7 @@ static void add_counts(wsp_stats *total, const wsp_pool *memory) {
 static void remove_empty_parts(wsp_pool *pool) {
     for (wspi_part **link = &pool->holds->parts; *link;) {
         wspi_part *part = *link;
-        if (part->memory || part->pins.count || part->older_count ||
-            part == pool->holds->capturing) {
+        if (part->memory || part->pins.count || part->older_count || part->anchor) {
             link = &part->next;
             continue;
         }
@@ -100,6 +99,7 @@ wsp_status wspi_part_serve(wsp_pool *pool, wsp_graph *graph) {
     wspi_part *part = obtain_part(pool, graph);
     if (!part)
         return WSP_E_OUT_OF_MEMORY;
+    part->anchor = true;
     pool->holds->capturing = part;
     pool->capture = graph;
     wspi_holds_refresh(pool);
@@ -131,6 +131,14 @@ void wspi_part_end(wsp_pool *pool, const wsp_graph *graph) {
     }
     remove_empty_parts(pool);
     wspi_holds_refresh(pool);
+}
+
+void wspi_part_abandon(wsp_pool *pool, const wsp_graph *graph) {
+    wspi_part *part = find_part(pool, graph);
+    if (part) {
+        part->anchor = false;
+        remove_empty_parts(pool);
+    }
 }
 
 /* ---- Allocating and pinning ---- */
@@ -218,6 +226,7 @@ static void unpin_all(wsp_pool *pool, wspi_part *part) {
         if (part->pins.cells[i].key)
             wspi_hold_drop(pool, (wspi_hold *)(uintptr_t)part->pins.cells[i].value);
     wspi_map_destroy(&part->pins);
+    part->anchor = false;
     part->finished = true;
 }
 

@@ -28,6 +28,7 @@ typedef struct wspi_part {
      * those that were freed meanwhile. */
     wspi_hold **older;
     size_t older_count, older_capacity;
+    bool anchor;   /* the capture was on this pool, which must outlive the graph */
     bool finished; /* released, and its last launch is known to have ended */
     struct wspi_part *next;
 } wspi_part;
@@ -102,6 +103,9 @@ wsp_status wspi_part_begin(wsp_pool *pool, wsp_graph *graph);
 /* Serves requests from the graph's memory until wspi_part_end. */
 wsp_status wspi_part_serve(wsp_pool *pool, wsp_graph *graph);
 void wspi_part_end(wsp_pool *pool, const wsp_graph *graph);
+
+/* After wspi_part_end, for a capture that could not begin. */
+void wspi_part_abandon(wsp_pool *pool, const wsp_graph *graph);
 
 /* Sets no message for WSP_E_UNKNOWN_POINTER. */
 wsp_status wspi_part_pin(wsp_pool *pool, wsp_graph *graph, const void *ptr);

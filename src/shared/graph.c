@@ -86,6 +86,8 @@ static wsp_status begin_capture(wsp_shared *shared, wsp_pool *own, wsp_graph **o
     }
     if (status) {
         stop_capturing(graph);
+        EACH_POOL(pool, graph)
+            wspi_part_abandon(pool, graph);
         free(graph);
         return status;
     }

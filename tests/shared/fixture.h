@@ -2,6 +2,7 @@
 #ifndef SHARED_FIXTURE_H
 #define SHARED_FIXTURE_H
 
+#include "async_device.h"
 #include "counting_device.h"
 
 #include <wspool/streams.h>
@@ -13,6 +14,19 @@ wsp_stats shared_stats(wsp_shared *shared);
 
 /* Takes a buffer, which must succeed, and frees it. Returns where it was. */
 void *take_and_free(wsp_shared *shared, size_t bytes, void *stream);
+
+/* For async_kernel. */
+uint64_t new_buffer_number(void);
+
+/* The same as take_and_free, with a kernel queued on the buffer. */
+void *run_kernel(async_device *gpu, wsp_shared *shared, size_t bytes, void *stream);
+
+/* One step of a small program. Returns its first buffer, which has STEP_FIRST_BYTES. */
+#define STEP_FIRST_BYTES (3 * MIB)
+void *run_step(async_device *gpu, wsp_shared *shared, void *stream);
+
+/* Runs steps until a plan serves them whole. */
+void learn_plan(async_device *gpu, wsp_shared *shared, void *stream);
 
 pthread_t start(void *(*run)(void *), void *argument);
 void *finish(pthread_t thread);
