@@ -51,7 +51,8 @@ static wsp_status fill(cli_input *input, stage *self) {
 }
 
 static wsp_status read_failed(const char *name) {
-    return wsp_set_error(WSP_E_IO, "cannot read %s: %s", name, strerror(errno));
+    wsp_set_error(WSP_E_IO, "cannot read %s: %s", name, strerror(errno));
+    return WSP_E_IO;
 }
 
 static wsp_status produce_raw(cli_input *input, stage *self) {
