@@ -10,7 +10,7 @@ __attribute__((no_sanitize("address"), noinline)) static float peek(const void *
 TEST(a_wrong_pointer_is_an_error_and_changes_nothing) {
     static const uint32_t modes[] = {0, WSP_POOL_TRACK, WSP_POOL_CHECKED};
     for (size_t i = 0; i < 3; i++) {
-        wsp_pool *pool = host_pool_with(modes[i]), *other = host_pool_with(modes[i]);
+        wsp_pool *pool = open_host_pool(modes[i]), *other = open_host_pool(modes[i]);
         char *live = wsp_alloc(pool, 256), *freed = wsp_alloc(pool, 256);
         char *foreign = wsp_alloc(other, 256);
         memset(live, 7, 256);
@@ -32,33 +32,33 @@ TEST(a_wrong_pointer_is_an_error_and_changes_nothing) {
 }
 
 TEST(an_overrun_of_one_byte_fails_the_free_once) {
-    wsp_pool *pool = host_pool_with(WSP_POOL_CHECKED);
+    wsp_pool *pool = open_host_pool(WSP_POOL_CHECKED);
     for (size_t bytes = 0; bytes <= 130; bytes++) {
         char *ptr = named(pool, bytes, "weights");
         memset(ptr, 1, bytes);
         scribble(ptr, (ptrdiff_t)bytes);
         char expected[64];
         snprintf(expected, sizeof expected, "overrun: byte %zu of weights", bytes);
-        CHECK_FAILS(wsp_free(pool, ptr), WSP_E_INVALID, expected);
+        CHECK_FAILS(wsp_free(pool, ptr), WSP_E_CORRUPT, expected);
         CHECK_OK(wsp_free(pool, ptr));
-        CHECK_FAILS(wsp_check(pool), WSP_E_INVALID, expected);
+        CHECK_FAILS(wsp_check(pool), WSP_E_CORRUPT, expected);
         CHECK_OK(wsp_check(pool));
     }
     CHECK_OK(wsp_pool_destroy(pool));
 }
 
 TEST(a_check_finds_an_underrun_in_the_zone_of_the_neighbour) {
-    wsp_pool *pool = host_pool_with(WSP_POOL_CHECKED);
+    wsp_pool *pool = open_host_pool(WSP_POOL_CHECKED);
     char *a = wsp_alloc(pool, 64), *b = wsp_alloc(pool, 64);
     scribble((uintptr_t)a > (uintptr_t)b ? a : b, -1);
-    CHECK_FAILS(wsp_check(pool), WSP_E_INVALID, "byte 127 of an unnamed buffer");
+    CHECK_FAILS(wsp_check(pool), WSP_E_CORRUPT, "byte 127 of an unnamed buffer");
     CHECK_OK(wsp_free(pool, a));
     CHECK_OK(wsp_free(pool, b));
     CHECK_OK(wsp_pool_destroy(pool));
 }
 
 TEST(freed_memory_reads_as_nan) {
-    wsp_pool *pool = host_pool_with(WSP_POOL_CHECKED);
+    wsp_pool *pool = open_host_pool(WSP_POOL_CHECKED);
     for (size_t bytes = 4; bytes <= 8 * MIB; bytes *= 128) {
         float *values = wsp_alloc_with(pool, bytes, 0, WSP_ZEROED, NULL);
         CHECK(values[0] == 0);
@@ -69,22 +69,22 @@ TEST(freed_memory_reads_as_nan) {
 }
 
 TEST(a_write_after_free_fails_one_later_request) {
-    wsp_pool *pool = host_pool_with(WSP_POOL_CHECKED);
+    wsp_pool *pool = open_host_pool(WSP_POOL_CHECKED);
     char *stale = named(pool, 100, "stale");
     CHECK_OK(wsp_free(pool, stale));
     char *next = named(pool, 100, "next");
     scribble(stale, 42);
     CHECK_OK(wsp_free(pool, next));
     CHECK_OK(wsp_step(pool));
-    CHECK_NULL(wsp_alloc(pool, 1), WSP_E_INVALID, "use after free: byte 42 of stale");
+    CHECK_NULL(wsp_alloc(pool, 1), WSP_E_CORRUPT, "use after free: byte 42 of stale");
     CHECK_OK(wsp_free(pool, named(pool, 1, NULL)));
-    CHECK_FAILS(wsp_check(pool), WSP_E_INVALID, "byte 42 of stale");
+    CHECK_FAILS(wsp_check(pool), WSP_E_CORRUPT, "byte 42 of stale");
     CHECK_OK(wsp_pool_destroy(pool));
 }
 
 TEST(the_environment_turns_checking_on_and_leaks_are_named) {
     CHECK(!setenv("WSPOOL_CHECK", "1", 1));
-    wsp_pool *pool = host_pool_with(0);
+    wsp_pool *pool = open_host_pool(0);
     CHECK(!unsetenv("WSPOOL_CHECK"));
     void *leaks[9] = {wsp_alloc(pool, 4 * KIB)};
     CHECK_LIST(wsp_list_peak, pool, ":4096");
@@ -93,7 +93,7 @@ TEST(the_environment_turns_checking_on_and_leaks_are_named) {
     CHECK_FAILS(wsp_pool_destroy(pool), WSP_E_IN_USE, "logits (8.0 KiB), unnamed (4.0 KiB), bias");
     CHECK(check_error_has("and 3 more"));
     scribble(leaks[0], 4 * KIB);
-    CHECK_EQ(wsp_check(pool), WSP_E_INVALID);
+    CHECK_EQ(wsp_check(pool), WSP_E_CORRUPT);
     for (size_t i = 0; i < 9; i++)
         CHECK_OK(wsp_free(pool, leaks[i]));
     CHECK_OK(wsp_pool_destroy(pool));
@@ -110,7 +110,7 @@ TEST(checking_never_touches_memory_that_is_not_the_hosts) {
 }
 
 TEST(a_correct_program_sees_exact_counts_and_no_damage) {
-    wsp_pool *pool = host_pool_with(WSP_POOL_CHECKED);
+    wsp_pool *pool = open_host_pool(WSP_POOL_CHECKED);
     struct {
         char *ptr;
         size_t bytes;
@@ -145,7 +145,7 @@ TEST(a_correct_program_sees_exact_counts_and_no_damage) {
 }
 
 TEST(the_quarantine_gives_way_to_a_limit) {
-    wsp_pool *pool = host_pool_with(WSP_POOL_CHECKED);
+    wsp_pool *pool = open_host_pool(WSP_POOL_CHECKED);
     CHECK_OK(wsp_set_limit(pool, 3 * MIB));
     for (int i = 0; i < 5; i++)
         CHECK_OK(wsp_free(pool, named(pool, 2 * MIB, NULL)));

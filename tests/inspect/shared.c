@@ -107,9 +107,9 @@ TEST(checked_mode_watches_the_buffers_of_every_thread) {
     wsp_shared *shared = host_shared_with(WSP_POOL_CHECKED);
     char *ptr = from_other_thread(shared, 10, "theirs");
     scribble(ptr, 10);
-    CHECK_FAILS(wsp_shared_check(shared), WSP_E_INVALID, "byte 10 of theirs");
+    CHECK_FAILS(wsp_shared_check(shared), WSP_E_CORRUPT, "byte 10 of theirs");
     scribble(ptr, 11);
-    CHECK_FAILS(wsp_shared_free(shared, ptr), WSP_E_INVALID, "byte 11 of theirs");
+    CHECK_FAILS(wsp_shared_free(shared, ptr), WSP_E_CORRUPT, "byte 11 of theirs");
     CHECK_OK(wsp_shared_free(shared, ptr));
     CHECK_EQ(wsp_shared_free(shared, ptr), WSP_E_UNKNOWN_POINTER);
     CHECK_OK(wsp_shared_destroy(shared));

@@ -1,23 +1,14 @@
-/* What the inspection tests share: a host pool, and lists and events as text. */
+/* What the inspection tests share: lists and events as text. */
 #ifndef SUBJECT_H
 #define SUBJECT_H
 
 #include "counting_device.h"
+#include "host_pool.h"
 
 #include <wspool/inspect.h>
 
 #include <stdio.h>
 #include <string.h>
-
-static inline wsp_pool *host_pool_with(uint32_t flags) {
-    wsp_device *host;
-    wsp_pool *pool;
-    CHECK_OK(wsp_device_open("host", &host));
-    CHECK_OK(wsp_pool_create(
-        host, &(wsp_pool_options){.struct_size = sizeof(wsp_pool_options), .flags = flags}, &pool));
-    wsp_device_close(host);
-    return pool;
-}
 
 static inline void *named(wsp_pool *pool, size_t bytes, const char *name) {
     void *ptr = wsp_alloc_with(pool, bytes, 0, 0, name);

@@ -47,7 +47,7 @@ TEST(the_peak_matches_a_model_on_random_calls) {
 }
 
 TEST(tracking_that_starts_late_includes_older_buffers) {
-    wsp_pool *pool = host_pool_with(0);
+    wsp_pool *pool = open_host_pool(0);
     void *old = wsp_alloc(pool, 300);
     CHECK_OK(wsp_free(pool, wsp_alloc(pool, 7)));
     CHECK_FAILS(wsp_list_peak(pool, note_buffer, NULL), WSP_E_INVALID, "WSP_POOL_TRACK");
@@ -73,7 +73,7 @@ TEST(tracking_can_start_in_the_middle_of_a_planned_step) {
 }
 
 TEST(tracking_that_starts_late_includes_the_buffers_of_a_graph) {
-    wsp_pool *pool = host_pool_with(0);
+    wsp_pool *pool = open_host_pool(0);
     wsp_graph *graph;
     void *pinned = wsp_alloc(pool, 99);
     CHECK_OK(wsp_capture_begin(pool, &graph));
@@ -92,7 +92,7 @@ static void *allocate_on_other_thread(void *pool) {
 }
 
 TEST(scopes_nest_and_belong_to_their_thread) {
-    wsp_pool *pool = host_pool_with(0);
+    wsp_pool *pool = open_host_pool(0);
     void *buffers[4];
     pthread_t thread;
     CHECK_OK(wsp_scope_push("layer3"));
@@ -161,7 +161,7 @@ TEST(a_pool_that_is_no_longer_observed_has_no_inspect_stage) {
 }
 
 TEST(null_arguments_are_named) {
-    wsp_pool *pool = host_pool_with(0);
+    wsp_pool *pool = open_host_pool(0);
     CHECK_FAILS(wsp_scope_push(NULL), WSP_E_INVALID, "name is NULL");
     CHECK_FAILS(wsp_list_live(NULL, note_buffer, NULL), WSP_E_INVALID, "pool is NULL");
     CHECK_FAILS(wsp_list_live(pool, NULL, NULL), WSP_E_INVALID, "visit is NULL");

@@ -94,7 +94,7 @@ static wsp_status check_red_zone(wspi_guard *guard, const wspi_freed *buffer) {
     describe_damage(text, sizeof text, "overrun", buffer, (size_t)(zone + offset - buffer->ptr));
     if (!*guard->damage)
         memcpy(guard->damage, text, sizeof text);
-    return WSPI_FAIL(WSP_E_INVALID, "%s", text);
+    return WSPI_FAIL(WSP_E_CORRUPT, "%s", text);
 }
 
 wsp_status wspi_guard_check_one(wspi_guard *guard, wspi_ledger *ledger, void *ptr) {
@@ -109,7 +109,7 @@ wsp_status wspi_guard_fresh_damage(wspi_guard *guard) {
     if (!guard->damage_is_fresh)
         return WSP_OK;
     guard->damage_is_fresh = false;
-    return WSPI_FAIL(WSP_E_INVALID, "%s", guard->damage);
+    return WSPI_FAIL(WSP_E_CORRUPT, "%s", guard->damage);
 }
 
 void wspi_guard_alloc(wspi_guard *guard, void *ptr, size_t bytes) {
@@ -201,8 +201,8 @@ wsp_status wspi_guard_check(wspi_guard *guard, wspi_ledger *ledger) {
         wspi_core_each_live(guard->pool, check_live_zone, &(zone_walk){guard, ledger});
     if (!*guard->damage)
         return WSP_OK;
-    wsp_set_error(WSP_E_INVALID, "%s", guard->damage);
+    wsp_set_error(WSP_E_CORRUPT, "%s", guard->damage);
     guard->damage[0] = 0;
     guard->damage_is_fresh = false;
-    return WSP_E_INVALID;
+    return WSP_E_CORRUPT;
 }

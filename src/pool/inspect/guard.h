@@ -32,7 +32,7 @@ typedef struct wspi_guard {
 /* *out is NULL if there is nothing to watch. Call before the pool's first block. */
 wsp_status wspi_guard_create(wsp_pool *pool, bool checked, wspi_guard **out);
 
-/* WSP_E_INVALID, once, for damage that was found when no call could report it. */
+/* WSP_E_CORRUPT, once, for damage that was found when no call could report it. */
 wsp_status wspi_guard_fresh_damage(wspi_guard *guard);
 
 /* Call for each buffer that the inner stages hand out. */

@@ -8,30 +8,30 @@
 
 #define LEAKS_NAMED 6
 
-typedef struct wspi_record {
-    struct wspi_record *next; /* in peak_dead */
+typedef struct ledger_record {
+    struct ledger_record *next; /* in peak_dead */
     void *ptr;
     size_t bytes, alignment;
     uint64_t born;
     char name[];
-} wspi_record;
+} ledger_record;
 
-static wspi_record *record_of(uint64_t value) {
-    return (wspi_record *)(uintptr_t)value;
+static ledger_record *record_of(uint64_t value) {
+    return (ledger_record *)(uintptr_t)value;
 }
 
-static size_t record_size(const wspi_record *record) {
+static size_t record_size(const ledger_record *record) {
     return sizeof *record + strlen(record->name) + 1;
 }
 
-static void release_record(wspi_ledger *ledger, wspi_record *record) {
+static void release_record(wspi_ledger *ledger, ledger_record *record) {
     ledger->record_bytes -= record_size(record);
     free(record);
 }
 
 static void forget_peak_dead(wspi_ledger *ledger) {
     while (ledger->peak_dead) {
-        wspi_record *record = ledger->peak_dead;
+        ledger_record *record = ledger->peak_dead;
         ledger->peak_dead = record->next;
         release_record(ledger, record);
     }
@@ -57,7 +57,7 @@ void wspi_ledger_destroy(wspi_ledger *ledger) {
 }
 
 /* Takes over `record`, which may be NULL. `event` is NULL if the observer is not to be told. */
-static wsp_status enter_record(wspi_ledger *ledger, wspi_record *record, const wsp_event *event) {
+static wsp_status enter_record(wspi_ledger *ledger, ledger_record *record, const wsp_event *event) {
     if (!record)
         return WSP_E_OUT_OF_MEMORY;
     wspi_mutex_lock(&ledger->mutex);
@@ -80,8 +80,8 @@ static wsp_status enter_record(wspi_ledger *ledger, wspi_record *record, const w
     return entered ? WSP_OK : WSP_E_OUT_OF_MEMORY;
 }
 
-static wspi_record *new_record(void *ptr, size_t bytes, size_t name_length) {
-    wspi_record *record = wspi_calloc(1, sizeof *record + name_length + 1);
+static ledger_record *new_record(void *ptr, size_t bytes, size_t name_length) {
+    ledger_record *record = wspi_calloc(1, sizeof *record + name_length + 1);
     if (record) {
         record->ptr = ptr;
         record->bytes = bytes;
@@ -92,7 +92,7 @@ static wspi_record *new_record(void *ptr, size_t bytes, size_t name_length) {
 wsp_status wspi_ledger_alloc(wspi_ledger *ledger, wsp_event event, bool scoped) {
     size_t path_length = 0, length = event.name ? strlen(event.name) : 0;
     const char *path = scoped ? wspi_scope_path(&path_length) : "";
-    wspi_record *record = new_record(event.ptr, event.bytes, path_length + 1 + length);
+    ledger_record *record = new_record(event.ptr, event.bytes, path_length + 1 + length);
     if (record) {
         record->alignment = event.alignment;
         memcpy(record->name, path, path_length);
@@ -113,7 +113,7 @@ void wspi_ledger_free(wspi_ledger *ledger, void *ptr, void *stream) {
     uint64_t value;
     wspi_mutex_lock(&ledger->mutex);
     if (wspi_map_take(&ledger->live, (uintptr_t)ptr, &value)) {
-        wspi_record *record = record_of(value);
+        ledger_record *record = record_of(value);
         ledger->live_bytes -= record->bytes;
         if (ledger->observer)
             ledger->observer(ledger->user, &(wsp_event){WSP_EVENT_FREE, ptr, record->bytes,
@@ -157,7 +157,7 @@ const char *wspi_ledger_name(wspi_ledger *ledger, const void *ptr) {
 }
 
 /* Only counts while listing->buffers is NULL. */
-static void list_record(const wspi_record *record, wspi_listing *listing, size_t *offset) {
+static void list_record(const ledger_record *record, wspi_listing *listing, size_t *offset) {
     size_t size = strlen(record->name) + 1;
     if (listing->buffers) {
         const char *name = memcpy((char *)listing->buffers + *offset, record->name, size);
@@ -178,7 +178,7 @@ static size_t list_records(const wspi_ledger *ledger, wspi_list list, wspi_listi
             list_record(record_of(cell->value), listing, &offset);
     }
     if (list == WSPI_LIST_PEAK)
-        for (const wspi_record *record = ledger->peak_dead; record; record = record->next)
+        for (const ledger_record *record = ledger->peak_dead; record; record = record->next)
             list_record(record, listing, &offset);
     return offset;
 }

@@ -12,9 +12,9 @@
 
 typedef struct wspi_ledger {
     wspi_mutex mutex;
-    wspi_map live;                 /* address to record */
-    struct wspi_record *peak_dead; /* live at the peak, and freed since */
-    uint64_t clock, peak_clock;    /* in allocations */
+    wspi_map live;                   /* address to record */
+    struct ledger_record *peak_dead; /* live at the peak, and freed since */
+    uint64_t clock, peak_clock;      /* in allocations */
     uint64_t live_bytes, peak_bytes;
     size_t record_bytes;
     wsp_event_fn observer;
