@@ -88,7 +88,11 @@ TEST(tracking_that_starts_late_includes_the_buffers_of_a_graph) {
 }
 
 static void *allocate_on_other_thread(void *pool) {
-    return named(pool, 1, "other");
+    CHECK_FAILS(wsp_scope_pop(), WSP_E_INVALID, "no open scope");
+    wspi_fail_allocation(1);
+    CHECK_EQ(wsp_scope_push("lost"), WSP_E_OUT_OF_MEMORY);
+    CHECK_OK(wsp_scope_push("other")); /* left open, for the thread's exit to clear up */
+    return named(pool, 1, NULL);
 }
 
 TEST(scopes_nest_and_belong_to_their_thread) {
