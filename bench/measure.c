@@ -1,6 +1,6 @@
 /* Measures one allocator in one process, and prints figures for run.py to tabulate.
  *
- *     bench_measure MODE ALLOCATOR WORKLOAD...
+ *     bench_measure MODE ALLOCATOR [WORKLOAD]
  *
  * bench.h names the allocators, workload.h the workloads, and `modes` below the modes. */
 #include "bench.h"
@@ -95,16 +95,27 @@ static size_t end_of_step(const workload *work, size_t at) {
     return at;
 }
 
+/* A peer that still takes 0.15 s for the third step of a repeating trace would need most of the
+ * benchmark's time, so that step stands for the warm ones. */
 static void measure_touch(job *run) {
     const workload *work = &run->work;
+    bool may_stop = work->repeats && (run->with.use == USE_MALLOC || run->with.use == USE_LOADED);
+    double total_ns = 0, total_faults = 0, measured = 0;
     allocator_start(&run->with, NULL);
-    replay(&run->with, work, 0, work->warm_start, run->slots, true);
-    double faults = page_faults();
-    double elapsed = timed_calls(run, work->warm_start, work->count, true);
-    faults = page_faults() - faults;
-    finish(run);
-    print_figure(run->name, "ms", elapsed / 1e6 / (double)work->warm_steps);
-    print_figure(run->name, "faults", faults / (double)work->warm_steps);
+    bool stopped = false;
+    for (size_t at = 0, end, step = 1; at < work->count && !stopped; at = end, step++) {
+        end = end_of_step(work, at);
+        double faults = page_faults(), elapsed = timed_calls(run, at, end, true);
+        stopped = may_stop && step == 3 && at < work->warm_start && elapsed > 150e6;
+        if (stopped || at >= work->warm_start) {
+            total_faults += page_faults() - faults;
+            total_ns += elapsed;
+            measured++;
+        }
+    }
+    print_figure(run->name, "ms", total_ns / 1e6 / measured);
+    print_figure(run->name, "faults", total_faults / measured);
+    print_figure(run->name, "stopped", stopped);
 }
 
 /* A device that can only allocate and free. Its regions are never adjacent. */
@@ -250,31 +261,30 @@ static void describe(job *run) {
     print_figure(run->name, "warm allocations", (double)run->work.warm_allocations);
 }
 
+static void measure_calls(job *run) {
+    measure_interfaces(&run->with);
+}
+
 static const struct {
     const char *name;
     void (*measure)(job *);
-} modes[] = {{"time", measure_time},         {"touch", measure_touch}, {"held", measure_held},
-             {"policies", measure_policies}, {"pause", measure_pause}, {"threads", measure_threads},
-             {"describe", describe}};
+} modes[] = {{"time", measure_time},   {"touch", measure_touch},
+             {"held", measure_held},   {"policies", measure_policies},
+             {"pause", measure_pause}, {"threads", measure_threads},
+             {"describe", describe},   {"interfaces", measure_calls}};
 
 int main(int argc, char **argv) {
-    if (argc < 3)
-        die("usage: bench_measure MODE ALLOCATOR WORKLOAD...");
-    allocator with = allocator_choose(argv[2]);
-    if (strcmp(argv[1], "interfaces") == 0) {
-        measure_interfaces(&with);
-        return 0;
-    }
+    if (argc < 3 || argc > 4)
+        die("usage: bench_measure MODE ALLOCATOR [WORKLOAD]");
     size_t mode = 0;
     while (strcmp(modes[mode].name, argv[1]) != 0)
         if (++mode == sizeof modes / sizeof *modes)
             die("unknown mode %s", argv[1]);
-    for (int i = 3; i < argc; i++) {
-        job run = {.name = argv[i], .with = with, .work = workload_open(argv[i])};
-        run.slots = zeroed_array(run.work.slots, sizeof *run.slots);
-        modes[mode].measure(&run);
-        free(run.slots);
-        free(run.work.calls);
-    }
+    static job run;
+    run.name = argc == 4 ? argv[3] : "decode";
+    run.with = allocator_choose(argv[2]);
+    run.work = workload_open(run.name);
+    run.slots = zeroed_array(run.work.slots, sizeof *run.slots);
+    modes[mode].measure(&run);
     return 0;
 }

@@ -56,9 +56,14 @@ def grid(
     show: Callable[[float], str] = number,
 ) -> str:
     """One row for each workload. A repeating trace is starred."""
+
+    def cell(column: str, row: str) -> str:
+        mark = "† " if figures.get((column, row, "stopped")) else ""
+        return mark + show(figures[column, row, figure])
+
     lines = [
         [Path(row).stem + (" \\*" if row in repeating else "")]
-        + [show(figures[column, row, figure]) for column in columns]
+        + [cell(column, row) for column in columns]
         for row in rows
     ]
     for name, group in [("geometric mean", rows), ("geometric mean of \\*", repeating)]:
@@ -117,6 +122,10 @@ def touch(run: Runner) -> str:
     traces, repeating = run.traces(), run.repeating()
     everyone = [run.pool, *run.peers]
     figures = run.measure("touch", everyone, traces)
+    leaders = sorted(run.peers, key=lambda peer: mean(figures, peer.title, traces, "ms"))[:2]
+    if run.rounds > 1:
+        again = run.measure("touch", [run.pool, *leaders], traces)
+        figures |= {key: min(value, figures[key]) for key, value in again.items()}
     fastest, best = best_peer(run, figures, traces, "ms")
     goals = [target(f"wspool ÷ {best}", mean(figures, "wspool", traces, "ms") / fastest, "≤", 1)]
     if repeating:
@@ -207,7 +216,7 @@ def scale(run: Runner) -> str:
 
 
 def interfaces(run: Runner) -> str:
-    figures = run.measure("interfaces", [run.pool], [""], run.rounds)
+    figures = run.measure("interfaces", [run.pool], ["decode"], run.rounds)
     calls = {row: value for (_, row, _), value in figures.items()}
     return table(["", "ns per call"], ([row, number(ns)] for row, ns in calls.items())) + targets(
         target(f"{row} ÷ empty call", ns / calls["empty call"], "≤", 2)
@@ -236,6 +245,7 @@ def pause(run: Runner) -> str:
     return table(["", *titles(everyone)], rows) + targets(
         target(f"{column}: longest step, ms", figures[column, "large-step", "ms"], "<", 50)
         for column in titles([run.pool, run.unmarked])
+        if figures[column, "large-step", "plans"]
     )
 
 

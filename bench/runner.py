@@ -43,7 +43,7 @@ class Runner:
             ("mimalloc 3", "mi_malloc", str(mimalloc3)),
         ]:
             peer = Allocator(title, f"{function}={file}", file)
-            if self.start("describe", peer, []).returncode == 0:
+            if self.start("describe", peer, "decode").returncode == 0:
                 self.peers.append(peer)
             else:
                 self.missing.append(title)
@@ -56,9 +56,9 @@ class Runner:
         return chosen
 
     def start(
-        self, mode: str, allocator: Allocator, workloads: Sequence[str]
+        self, mode: str, allocator: Allocator, workload: str
     ) -> subprocess.CompletedProcess[str]:
-        command = [str(self.build / "bin" / "bench_measure"), mode, allocator.spec, *workloads]
+        command = [str(self.build / "bin" / "bench_measure"), mode, allocator.spec, workload]
         environment = {**self.environment, "LD_PRELOAD": allocator.preload}
         return subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
 
@@ -72,7 +72,7 @@ class Runner:
         """
         figures: Figures = {}
         for _, workload, allocator in product(range(rounds), workloads, allocators):
-            done = self.start(mode, allocator, [workload])
+            done = self.start(mode, allocator, workload)
             if done.returncode:
                 raise SystemExit(f"{mode} on {allocator.title}: {done.stderr or done.returncode}")
             column = allocator.title

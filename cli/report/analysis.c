@@ -13,11 +13,9 @@ static void follow_events(report *out) {
         if (event.kind == WSP_EVENT_ALLOC) {
             out->spans[event.buffer] = (report_span){time, (uint32_t)view->event_count};
             live += view->buffers[event.buffer].bytes;
-            out->unfreed_buffers++;
         } else if (event.kind == WSP_EVENT_FREE) {
             out->spans[event.buffer].end = time;
             live -= view->buffers[event.buffer].bytes;
-            out->unfreed_buffers--;
         } else {
             out->steps[steps++] = time;
             if (!out->peak_step && time >= view->peak_event)
@@ -30,7 +28,6 @@ static void follow_events(report *out) {
             left_in_column = out->column_events;
         }
     }
-    out->unfreed_bytes = live;
 }
 
 static bool is_live(report_span span, size_t time) {
@@ -41,7 +38,7 @@ static int order(uint64_t a, uint64_t b) {
     return (a > b) - (a < b);
 }
 
-/* ---- The peak ---- */
+/* ---- What is live at a moment ---- */
 
 static int by_name_and_size(const void *left, const void *right) {
     const report_group *a = left, *b = right;
@@ -73,28 +70,27 @@ static size_t merge_groups(report_group *groups, size_t count, bool across_sizes
     return kept;
 }
 
-static wsp_status find_peak(report *out) {
-    const wsp_trace_view *view = &out->view;
+static wsp_status find_live(const report *in, size_t time, report_moment *out) {
+    const wsp_trace_view *view = &in->view;
     for (size_t i = 0; i < view->buffer_count; i++)
-        out->peak_buffers += is_live(out->spans[i], view->peak_event);
-    out->peak = report_array(out->peak_buffers, sizeof *out->peak);
-    if (!out->peak)
+        out->buffers += is_live(in->spans[i], time);
+    out->groups = report_array(out->buffers, sizeof *out->groups);
+    if (!out->groups)
         return WSP_E_OUT_OF_MEMORY;
-    for (size_t i = 0; i < view->buffer_count; i++) {
+    for (size_t i = 0, count = 0; i < view->buffer_count; i++) {
         wsp_trace_buffer buffer = view->buffers[i];
-        if (is_live(out->spans[i], view->peak_event))
-            out->peak[out->peak_count++] = (report_group){.total_bytes = buffer.bytes,
-                                                          .bytes = buffer.bytes,
-                                                          .name = buffer.name,
-                                                          .count = 1};
+        if (is_live(in->spans[i], time)) {
+            out->groups[count++] = (report_group){buffer.bytes, buffer.bytes, buffer.name, 1};
+            out->bytes += buffer.bytes;
+        }
     }
-    out->peak_count = merge_groups(out->peak, out->peak_count, false);
-    out->by_name = report_array(out->peak_count, sizeof *out->by_name);
+    out->group_count = out->name_count = merge_groups(out->groups, out->buffers, false);
+    out->by_name = report_array(out->group_count, sizeof *out->by_name);
     if (!out->by_name)
         return WSP_E_OUT_OF_MEMORY;
-    memcpy(out->by_name, out->peak, out->peak_count * sizeof *out->peak);
+    memcpy(out->by_name, out->groups, out->group_count * sizeof *out->groups);
     if (view->name_count > 1)
-        merge_groups(out->by_name, out->peak_count, true);
+        out->name_count = merge_groups(out->by_name, out->group_count, true);
     return WSP_OK;
 }
 
@@ -196,6 +192,8 @@ wsp_status report_analyse(report *out) {
     if (!out->spans || !out->steps || !out->live_bytes)
         return WSP_E_OUT_OF_MEMORY;
     follow_events(out);
-    wsp_status status = find_peak(out);
+    wsp_status status = find_live(out, view->peak_event, &out->peak);
+    if (status == WSP_OK)
+        status = find_live(out, view->event_count - 1, &out->end);
     return status == WSP_OK ? find_piles(out) : status;
 }

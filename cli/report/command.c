@@ -15,8 +15,10 @@ void report_free(report *out) {
     free(out->spans);
     free(out->steps);
     free(out->live_bytes);
-    free(out->peak);
-    free(out->by_name);
+    free(out->peak.groups);
+    free(out->peak.by_name);
+    free(out->end.groups);
+    free(out->end.by_name);
     free(out->held_bytes);
     free(out->addresses);
 }

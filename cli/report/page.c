@@ -13,6 +13,7 @@ extern const char report_page_html[], report_page_css[], report_common_js[], rep
 
 enum {
     MAX_PEAK_ROWS = 20000,
+    MAX_UNFREED_ROWS = 6,
     MAX_STEP_MARKS = 50000,
     MAX_NAME_BYTES = 2500000,
     LEFT_OUT = 1 /* stands for the names past MAX_NAME_BYTES */
@@ -59,7 +60,7 @@ static void write_totals(page *out) {
     write_number(out, "steps", in->view.step_count);
     write_number(out, "peakEvent", in->view.peak_event);
     write_number(out, "peakStep", in->peak_step);
-    write_number(out, "peakBuffers", in->peak_buffers);
+    write_number(out, "peakBuffers", in->peak.buffers);
     write_number(out, "peakLive", in->view.peak_live_bytes);
     write_number(out, "peakHeld", in->stats.peak_held_bytes);
     write_number(out, "warmHeld", in->warm.steady_held_bytes);
@@ -67,8 +68,8 @@ static void write_totals(page *out) {
     write_number(out, "warmDeviceCalls", in->warm.warm_device_calls);
     write_number(out, "warmAllocations", in->warm.warm_allocations);
     write_number(out, "warmPlanHits", in->warm.warm_plan_hits);
-    write_number(out, "unfreedBuffers", in->unfreed_buffers);
-    write_number(out, "unfreedBytes", in->unfreed_bytes);
+    write_number(out, "unfreedBuffers", in->end.buffers);
+    write_number(out, "unfreedBytes", in->end.bytes);
     write_number(out, "addressLimit", in->address_limit);
 
     fputs("\"findings\":[", out->file);
@@ -115,6 +116,16 @@ static void write_pile(page *out, const report_pile *pile) {
     fprintf(out->file, "\"perStep\":%" PRIu64 "}", pile->bytes_per_step);
 }
 
+static void write_groups(page *out, const char *key, const report_group *groups, size_t count,
+                         size_t most) {
+    fprintf(out->file, "\n\"%s\":[", key);
+    for (size_t i = 0; i < count && i < most; i++)
+        fprintf(out->file, "%s[%" PRIu32 ",%" PRIu64 ",%" PRIu32 ",%" PRIu64 "]", comma(i),
+                name_index(out, groups[i].name), groups[i].bytes, groups[i].count,
+                groups[i].total_bytes);
+    fputs("],", out->file);
+}
+
 static void write_tables(page *out) {
     const report *in = out->in;
     fputs("\n\"total\":", out->file);
@@ -124,11 +135,9 @@ static void write_tables(page *out) {
         fputs(comma(i), out->file);
         write_pile(out, &in->piles[i]);
     }
-    fputs("],\n\"peak\":[", out->file);
-    for (size_t i = 0; i < in->peak_count && i < MAX_PEAK_ROWS; i++)
-        fprintf(out->file, "%s[%" PRIu32 ",%" PRIu64 ",%" PRIu32 "]", comma(i),
-                name_index(out, in->peak[i].name), in->peak[i].bytes, in->peak[i].count);
     fputs("],", out->file);
+    write_groups(out, "unfreed", in->end.by_name, in->end.name_count, MAX_UNFREED_ROWS);
+    write_groups(out, "peak", in->peak.groups, in->peak.group_count, MAX_PEAK_ROWS);
 }
 
 /* Five numbers a buffer: events since the one before, lifetime, address, bytes and name. */

@@ -25,6 +25,14 @@ typedef struct {
     uint32_t name, count;
 } report_group;
 
+/* The buffers that are live at one moment. Both lists have the largest total first. */
+typedef struct {
+    uint64_t bytes;
+    size_t buffers, group_count, name_count;
+    report_group *groups;
+    report_group *by_name; /* each name's sizes joined; `bytes` is 0 where they differ */
+} report_moment;
+
 /* Buffers of one name (or, with no name, of one size) that grow from step to step. */
 typedef struct {
     uint64_t live_bytes[REPORT_SAMPLES];
@@ -44,11 +52,7 @@ typedef struct {
     size_t column_events, column_count;
     uint64_t *live_bytes; /* the most in each column */
     size_t peak_step;     /* from 1; 0 if no step mark follows the peak */
-    size_t peak_buffers, unfreed_buffers;
-    uint64_t unfreed_bytes;
-    report_group *peak; /* largest total first */
-    size_t peak_count;
-    report_group *by_name; /* the same with each name's sizes joined; `bytes` is then 0 */
+    report_moment peak, end;
     size_t sample_count, sample_steps[REPORT_SAMPLES]; /* indexes into `steps` */
     report_pile total;                                 /* of all buffers */
     report_pile piles[REPORT_MAX_PILES];               /* fastest first */

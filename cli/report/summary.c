@@ -45,7 +45,7 @@ void report_find(report *out) {
     if (!live)
         return;
 
-    report_group top = out->by_name[0];
+    report_group top = out->peak.by_name[0];
     add_finding(out, "The largest share of the peak, %.0f%%, is %s.",
                 100 * ratio(top.total_bytes, live), describe(out, top.name, top.bytes).text);
     add_finding(out,
@@ -76,24 +76,17 @@ static void print_line(FILE *file, const char *text) {
     fputc('\n', file);
 }
 
-static void print_peak(const report *in, uint64_t rows, FILE *file) {
-    uint64_t rest_bytes = in->view.peak_live_bytes;
-    size_t rest = in->peak_buffers;
-    fprintf(file, "\nLive at the peak: %s, at event %zu", SIZE(rest_bytes),
-            in->view.peak_event + 1);
-    if (in->peak_step)
-        fprintf(file, " in step %zu", in->peak_step);
-    fprintf(file, "\n  %10s %6s %8s\n", "size", "share", "buffers");
-    for (size_t i = 0; rest; i++) {
-        bool listed = i < rows;
-        report_group group =
-            listed ? in->by_name[i]
-                   : (report_group){.total_bytes = rest_bytes, .count = (uint32_t)rest};
+static void print_moment(const report *in, const report_moment *moment, uint64_t rows, FILE *file) {
+    report_group rest = {.total_bytes = moment->bytes, .count = (uint32_t)moment->buffers};
+    if (rest.count)
+        fprintf(file, "  %10s %6s %8s\n", "size", "share", "buffers");
+    for (size_t i = 0; rest.count; i++) {
+        report_group group = i < rows ? moment->by_name[i] : rest;
         fprintf(file, "  %10s %5.1f%% %8" PRIu32 "  ", SIZE(group.total_bytes),
-                100 * ratio(group.total_bytes, in->view.peak_live_bytes), group.count);
-        print_line(file, listed ? describe(in, group.name, group.bytes).text : "(the rest)");
-        rest_bytes -= group.total_bytes;
-        rest -= group.count;
+                100 * ratio(group.total_bytes, moment->bytes), group.count);
+        print_line(file, i < rows ? describe(in, group.name, group.bytes).text : "(the rest)");
+        rest.total_bytes -= group.total_bytes;
+        rest.count -= group.count;
     }
 }
 
@@ -117,7 +110,6 @@ static void print_piles(const report *in, uint64_t rows, FILE *file) {
     }
     if (in->total.bytes_per_step)
         print_pile(in, &in->total, "(all buffers)", file);
-    fprintf(file, "Never freed: %s (buffers: %zu)\n", SIZE(in->unfreed_bytes), in->unfreed_buffers);
 }
 
 static void print_held(const report *in, const char *who, const char *how, uint64_t bytes,
@@ -134,8 +126,15 @@ void report_print(const report *in, uint64_t rows, FILE *file) {
         fputs("\nThe trace allocates no memory.\n", file);
         return;
     }
-    print_peak(in, rows, file);
+    fprintf(file, "\nLive at the peak: %s, at event %zu", SIZE(in->peak.bytes),
+            in->view.peak_event + 1);
+    if (in->peak_step)
+        fprintf(file, " in step %zu", in->peak_step);
+    fputc('\n', file);
+    print_moment(in, &in->peak, rows, file);
     print_piles(in, rows, file);
+    fprintf(file, "\nNever freed: %s\n", in->end.buffers ? SIZE(in->end.bytes) : "nothing");
+    print_moment(in, &in->end, rows, file);
 
     fputs("\nThe most that a pool would hold:\n", file);
     print_held(in, "lower bound", "", in->view.peak_live_bytes, file);

@@ -1,21 +1,12 @@
 """`wspool report`: the summary, and the data in the page. tests/report drives a browser."""
 
 import json
-import os
 import re
-import subprocess
-import tempfile
-import unittest
 from itertools import accumulate
-from pathlib import Path
 
-TRACES = Path(os.environ.get("SHARED_DATA", Path(__file__).parents[3] / "shared")) / "traces"
+from command import CommandTest
+
 MIB = 1 << 20
-
-
-def wspool(*words, trace=""):
-    command = [os.environ["WSPOOL"], *map(str, words)]
-    return subprocess.run(command, input=trace, capture_output=True, text=True, check=False)
 
 
 def csv(rows):
@@ -46,11 +37,9 @@ PEAK = csv(
 )
 
 
-class ReportTest(unittest.TestCase):
+class ReportTest(CommandTest):
     def output(self, *words, trace=""):
-        done = wspool(*words, trace=trace)
-        self.assertEqual(done.returncode, 0, done.stderr)
-        return done.stdout
+        return self.wspool(*words, data=trace)[0]
 
     def page(self, trace="", path="-"):
         page = self.output("report", path, "-o", "-", trace=trace)
@@ -103,23 +92,26 @@ class ReportTest(unittest.TestCase):
             self.assertEqual(self.page(csv(rows))[1]["peakLive"], 0)
 
     def test_a_bad_trace_leaves_the_old_page_in_place(self):
-        with tempfile.TemporaryDirectory() as folder:
-            path = Path(folder) / "page.html"
-            path.write_text("old")
-            done = wspool("report", "-", "-o", path, trace=csv([("alloc", 1, "many", "")]))
-            self.assertEqual(done.returncode, 1)
-            self.assertIn("many", done.stderr)
-            self.assertEqual([file.read_text() for file in Path(folder).iterdir()], ["old"])
+        path = self.folder / "page.html"
+        path.write_text("old")
+        trace = csv([("alloc", 1, "many", "")])
+        self.assertIn("many", self.wspool("report", "-", "-o", path, data=trace, status=1)[1])
+        self.assertEqual([file.read_text() for file in self.folder.iterdir()], ["old"])
 
-    @unittest.skipUnless(TRACES.exists(), "the shared traces are absent")
+    def test_what_is_never_freed_is_listed(self):
+        text = self.output("report", "-", trace=PEAK)
+        self.assertRegex(
+            text, r"Never freed: 4.0 MiB\n.*\n.*unnamed.*\n +2.0 MiB +50.0% +1 +scores"
+        )
+
     def test_the_page_agrees_with_replay_and_its_buffers_never_overlap(self):
-        for path in TRACES / "numpy-kmeans.csv", TRACES / "resnet50-infer.csv":
+        for path in map(self.shared, ["traces/numpy-kmeans.csv", "traces/resnet50-infer.csv"]):
             _, data = self.page(path=path)
-            replay = json.loads(self.output("replay", path, "--json"))
+            replay = self.replay(path)
             self.assertEqual(max(accumulate(data["live"])), replay["peak_live_bytes"])
             self.assertEqual(max(accumulate(data["held"])), replay["peak_held_bytes"])
             self.assertEqual(data["warmHeld"], replay["steady_held_bytes"])
-            self.assertEqual(sum(b * n for _, b, n in data["peak"]), replay["peak_live_bytes"])
+            self.assertEqual(sum(row[3] for row in data["peak"]), replay["peak_live_bytes"])
             now, live = 0, []
             for at in range(0, len(data["map"]), 5):
                 gap, life, address, size, _ = data["map"][at : at + 5]
@@ -127,7 +119,3 @@ class ReportTest(unittest.TestCase):
                 live = [other for other in live if other[0] > now]
                 self.assertFalse([1 for _, a, b in live if a < address + size and address < b])
                 live.append((now + life, address, address + size))
-
-
-if __name__ == "__main__":
-    unittest.main()

@@ -15,7 +15,9 @@ const unitOf = (bytes) => (bytes < 1024 ? 0 : Math.floor(Math.log2(bytes) / 10))
 
 function size(bytes) {
   const unit = unitOf(bytes);
-  return `${(bytes / 1024 ** unit).toFixed(unit ? 1 : 0)} ${UNITS[unit]}`;
+  const tenths = (bytes / 1024 ** unit) * 10;
+  const rounded = tenths % 2 === 0.5 ? tenths - 0.5 : Math.round(tenths); // ties to even, as in C
+  return `${(rounded / 10).toFixed(unit ? 1 : 0)} ${UNITS[unit]}`;
 }
 
 function runningSum(differences) {

@@ -83,5 +83,6 @@ byId("grouping").onchange = (event) => {
 showHeadline();
 showPools();
 showPiles();
+showUnfreed();
 regroup(byId("grouping").value);
 setTheme(prefersDark.matches);

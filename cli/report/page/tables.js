@@ -8,6 +8,8 @@ const tableRow = (tag, cells) => html("tr", {}, ...cells.map((cell) => html(tag,
 const bar = (share, colour) =>
   html("div", { class: "bar", style: `width: ${100 * share || 0}%; background: ${colour}` });
 
+const nameOrSize = (name, bytes) => data.names[name] || `unnamed, ${size(bytes)}`;
+
 function setTable(id, header, rows) {
   const body = html("tbody", {}, ...rows.map((cells) => tableRow("td", cells)));
   byId(id).replaceChildren(html("thead", {}, tableRow("th", header)), body);
@@ -46,11 +48,11 @@ function showHeadline() {
 // Call when the grouping has changed.
 function groupPeak() {
   const groups = new Map();
-  for (const [name, bytes, buffers] of data.peak) {
+  for (const [name, bytes, buffers, total] of data.peak) {
     const key = groupKey(name, bytes);
     if (!groups.has(key)) groups.set(key, { key, total: 0, buffers: 0, largest: 0 });
     const group = groups.get(key);
-    group.total += bytes * buffers;
+    group.total += total;
     group.buffers += buffers;
     group.largest = Math.max(group.largest, bytes);
   }
@@ -143,9 +145,8 @@ function showPiles() {
   if (data.total.perStep) piles.push(data.total);
   const rows = piles.map((pile) => {
     const live = runningSum(pile.live);
-    const label = data.names[pile.name] || `unnamed, ${size(pile.bytes)}`;
     return [
-      pile === data.total ? html("em", {}, "all buffers") : label,
+      pile === data.total ? html("em", {}, "all buffers") : nameOrSize(pile.name, pile.bytes),
       `+${size(pile.perStep)}`,
       size(live.at(-1)),
       count(pile.count),
@@ -157,6 +158,17 @@ function showPiles() {
   let verdict = "Live bytes at the ends of steps, where they keep rising.";
   if (data.steps < 3) verdict = "Unknown: the trace has under 3 step marks.";
   else if (!rows.length) verdict = "Nothing grows steadily from one step to the next.";
-  byId("piles-note").textContent =
-    `${verdict} Never freed: ${plural(data.unfreedBuffers, "buffer")}, ${size(data.unfreedBytes)}.`;
+  byId("piles-note").textContent = verdict;
+}
+
+function showUnfreed() {
+  byId("unfreed-title").textContent = data.unfreedBuffers
+    ? `Never freed: ${size(data.unfreedBytes)} in ${plural(data.unfreedBuffers, "buffer")}`
+    : "Every buffer is freed";
+  const rows = data.unfreed.map(([name, bytes, buffers, total]) => [
+    nameOrSize(name, bytes),
+    size(total),
+    count(buffers),
+  ]);
+  setTable("unfreed", ["largest groups", "total", "buffers"], rows);
 }
