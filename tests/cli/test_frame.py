@@ -56,6 +56,16 @@ class Usage(CommandTest):
             for option in re.findall(r"--[a-z-]+", self.wspool(command, "--help")[0]):
                 self.assertTrue(option in manual, f"docs/command.md lacks {command} {option}")
 
+    def test_the_manuals_examples_run(self):
+        (self.folder / "run.csv").write_text(HEADER + TRACE[len(HEADER) :] * 30)
+        (self.folder / "buffers.csv").write_text("id,lower,upper,size\na,0,2,8\nb,1,3,8\n")
+        examples = re.findall(r"^wspool (.*)", (ROOT / "docs/command.md").read_text(), re.M)
+        self.assertGreater(len(examples), 5)
+        for example in examples:
+            self.wspool(*example.split())
+        sample = re.search(r"```csv\n(.*?)```", (ROOT / "docs/traces.md").read_text(), re.S)[1]
+        self.assertEqual(self.wspool("convert", "-", data=sample)[0], sample)
+
 
 class Input(CommandTest):
     def test_gzip_and_utf16_are_recognised_by_content(self):

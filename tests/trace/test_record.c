@@ -77,6 +77,12 @@ static void *churn_on_own_stream(void *shared) {
     return NULL;
 }
 
+static void *churn_on_default_stream(void *shared) {
+    for (size_t i = 0; i < 20000; i++)
+        CHECK_OK(wsp_shared_free(shared, wsp_shared_alloc(shared, 100, NULL)));
+    return NULL;
+}
+
 TEST(threads_of_a_shared_pool_record_into_one_consistent_file) {
     counting_device counter = {0};
     wsp_device *device = counting_device_open(&counter);
@@ -121,6 +127,33 @@ TEST(a_forked_child_leaves_the_parents_file_alone_and_records_its_own) {
     CHECK_OK(wsp_pool_destroy(pool));
     CHECK_EQ(counts_of_file(PATH).buffer_count, 5001);
     CHECK_EQ(counts_of_file("child.csv").buffer_count, 3);
+}
+
+TEST(a_fork_while_another_thread_records_does_not_hang_the_child) {
+    wsp_device *device;
+    wsp_shared *shared;
+    wsp_recorder *recorder;
+    CHECK_OK(wsp_device_open("host", &device));
+    CHECK_OK(wsp_shared_create(device, NULL, &shared));
+    CHECK_OK(wsp_shared_record(shared, PATH, &recorder));
+    pthread_t thread;
+    CHECK_EQ(pthread_create(&thread, NULL, churn_on_default_stream, shared), 0);
+    for (int i = 0; i < 10; i++) {
+        pid_t child = fork();
+        if (child == 0) {
+            alarm(60);
+            _exit(wsp_shared_free(shared, wsp_shared_alloc(shared, 8, NULL)) ||
+                  wsp_record_stop(recorder));
+        }
+        int ending = -1;
+        waitpid(child, &ending, 0);
+        CHECK_EQ(ending, 0);
+    }
+    pthread_join(thread, NULL);
+    CHECK_OK(wsp_record_stop(recorder));
+    CHECK_OK(wsp_shared_destroy(shared));
+    wsp_device_close(device);
+    CHECK_EQ(counts_of_file(PATH).event_count, 40000);
 }
 
 TEST(a_full_disk_fails_the_recording_but_not_the_program) {
