@@ -1,3 +1,5 @@
 wspool_test(shared shared.c fixture.c LABELS core threads)
 wspool_test(streams streams.c graphs.c fixture.c LABELS core threads)
 wspool_test(shared_process process.c fixture.c LABELS threads)
+wspool_test(shared_random random.c workload.c fixture.c INTERNAL)
+wspool_test(soak soak.c workload.c fixture.c LABELS threads)
