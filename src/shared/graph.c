@@ -48,6 +48,9 @@ wsp_graph *wspi_graph_on_stream(wsp_graph *captures, wsp_device *device, void *s
 }
 
 wsp_status wspi_lane_join_capture(wsp_shared *shared, wspi_lane *lane) {
+    /* A region that could not be entered would have to be freed, which ruins a capture. */
+    if (!wspi_ranges_prepare(shared))
+        return WSP_E_OUT_OF_MEMORY;
     if (lane->pool->capture || !wspi_device_has_streams(shared->device))
         return WSP_OK;
     wsp_graph *graph = wspi_graph_on_stream(shared->captures, shared->device, lane->stream);

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #define ARRIVALS_PER_SWEEP 4
+#define SPARE_RANGES 64
 #define FIRST_STREAK 64
 
 /* Up to this many, a swept lane stays with its owner. A program that cycles through a fixed set
@@ -53,6 +54,14 @@ static void remove_range(wspi_account *account, wsp_pool *pool, uintptr_t addres
         memmove(&shared->ranges[i - 1], &shared->ranges[i],
                 (shared->range_count-- - i) * sizeof *shared->ranges);
     wspi_spin_unlock(&shared->range_lock);
+}
+
+bool wspi_ranges_prepare(wsp_shared *shared) {
+    wspi_spin_lock(&shared->range_lock);
+    bool fits = wspi_grow(&shared->ranges, &shared->range_capacity,
+                          shared->range_count + SPARE_RANGES, sizeof *shared->ranges);
+    wspi_spin_unlock(&shared->range_lock);
+    return fits;
 }
 
 void wspi_ranges_start(wsp_shared *shared) {

@@ -91,6 +91,7 @@ wsp_status wsp_shared_step(wsp_shared *shared) {
     if (!shared)
         return WSPI_NULL_ARGUMENT("shared");
     wspi_claim *claims = wspi_thread_claims();
+    bool counted = false, observed = true;
     for (size_t i = 0; claims && i < WSPI_CLAIMS; i++) {
         if (claims[i].serial != shared->serial)
             continue;
@@ -101,10 +102,18 @@ wsp_status wsp_shared_step(wsp_shared *shared) {
             lane->calls_at_step = wspi_lane_calls(lane);
             wsp_step(lane->pool);
         }
+        lane->steps += !counted;
+        counted = true;
+        observed = shared->ledger != NULL;
         wspi_lane_leave(shared, visit);
     }
-    wspi_shared_inspect_step(shared);
-    atomic_fetch_add_explicit(&shared->steps, 1, memory_order_relaxed);
+    if (observed)
+        wspi_shared_inspect_step(shared);
+    if (!counted) {
+        wspi_mutex_lock(&shared->mutex);
+        shared->steps++;
+        wspi_mutex_unlock(&shared->mutex);
+    }
     return WSP_OK;
 }
 
@@ -170,13 +179,14 @@ void wspi_shared_totals(wsp_shared *shared, wsp_stats *stats) {
         .limit_bytes = atomic_load(&shared->account.limit_bytes),
         .bookkeeping_bytes = sizeof *shared + shared->range_capacity * sizeof *shared->ranges,
         .failures = shared->failures,
-        .steps = atomic_load(&shared->steps),
+        .steps = shared->steps,
     };
     const wspi_lane *busiest = busiest_lane(shared);
     WSPI_EACH_LANE(lane, shared) {
         wsp_stats part = {.struct_size = sizeof part};
         wsp_pool_stats(lane->pool, &part);
         add_lane_stats(stats, &part);
+        stats->steps += lane->steps;
         if (lane == busiest)
             stats->last_miss = part.last_miss;
     }

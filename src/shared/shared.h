@@ -41,6 +41,7 @@ typedef struct wspi_lane {
     unsigned streak, streak_needed; /* its calls in a row, and how many earn the bias */
     wsp_pool *pool;
     uint64_t calls_at_step, calls_at_sweep;
+    uint64_t steps; /* its share of the count, so that threads do not contend for one */
 
     /* Changed under both the mutex and the lock. A vacant lane has no work queued. */
     void *stream;
@@ -79,8 +80,7 @@ struct wsp_shared {
     size_t lane_count;
     unsigned arrivals; /* new threads and streams since the last sweep */
     size_t peak_live_bytes;
-    uint64_t failures;
-    atomic_size_t steps;
+    uint64_t failures, steps;
 
     char apart[WSPI_LINE_BYTES];
     wspi_spinlock range_lock;
@@ -162,6 +162,9 @@ wspi_claim *wspi_new_claim(void);
 /* ---- lanes.c: which lane serves a call ---- */
 
 void wspi_ranges_start(wsp_shared *shared);
+
+/* Makes room for the ranges that the requests now under way may add. */
+bool wspi_ranges_prepare(wsp_shared *shared);
 
 /* Locks the lane for this thread's requests on `stream`. */
 wsp_status wspi_enter_stream(wsp_shared *shared, void *stream, wspi_visit *visit);
