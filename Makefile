@@ -4,7 +4,7 @@ BUILD_PACKAGES = build-essential cmake ninja-build pkg-config libopenblas-dev li
 TEST_PACKAGES = pocl-opencl-icd ocl-icd-opencl-dev valgrind python3
 CTEST = ctest --output-on-failure --no-tests=error -j$(shell nproc) --test-dir
 
-.PHONY: help demo test sanitize install amalgamation
+.PHONY: help demo test test-packages sanitize install amalgamation
 
 help: ## list these commands
 	@sed -n 's/^\([a-z0-9-]*\):.*## \(.*\)/\1|\2/p' $(MAKEFILE_LIST) | awk -F'|' '{printf "make %-17s %s\n", $$1, $$2}'
@@ -13,22 +13,19 @@ configure-%:
 	@scripts/need $(BUILD_PACKAGES)
 	@cmake --preset $* --log-level=NOTICE >/dev/null
 
-# `make -s print-NAME` shows a variable.
-print-%:
-	@echo $($*)
+test-packages:
+	@scripts/need $(BUILD_PACKAGES) $(TEST_PACKAGES)
 
 demo: configure-release ## run a small network on pooled memory and on malloc
 	@cmake --build build/release --target demo
 	@build/release/bin/demo
 
-test: ## build and run the tests
-	@scripts/need $(BUILD_PACKAGES) $(TEST_PACKAGES)
+test: test-packages ## build and run the tests
 	@$(MAKE) -s configure-release
 	cmake --build build/release
 	$(CTEST) build/release
 
-sanitize: ## the tests under ASan, UBSan and TSan
-	@scripts/need $(BUILD_PACKAGES) $(TEST_PACKAGES)
+sanitize: test-packages ## the tests under ASan, UBSan and TSan
 	@$(MAKE) -s configure-asan configure-tsan
 	cmake --build build/asan
 	$(CTEST) build/asan

@@ -9,7 +9,12 @@ LINTERS = build/linters/bin
 C_FILES = $(shell git ls-files -co --exclude-standard '*.c' '*.h' '*.cpp' '*.hpp' '*.cu')
 ABI_LIBRARIES = build/abi/lib/libwspool.so build/abi/lib/libwspool_ops.so
 
-.PHONY: lint format abi abi-update abi-build coverage test-platforms test-consumers
+.PHONY: lint format abi abi-update abi-build coverage test-platforms test-consumers check-packages
+
+# All in one go, which is quicker than target by target.
+check-packages:
+	@scripts/need $(LINT_PACKAGES) $(ABI_PACKAGES) $(COVERAGE_PACKAGES) $(PLATFORM_PACKAGES) \
+	    libclang-rt-dev chromium
 
 build/linters/installed: scripts/lint-requirements.txt
 	@scripts/need python3-venv
@@ -17,8 +22,8 @@ build/linters/installed: scripts/lint-requirements.txt
 	@$(LINTERS)/pip install -q --disable-pip-version-check -r $<
 	@touch $@
 
-lint: build/linters/installed ## check format, clang-tidy, ruff and mypy
-	@scripts/need $(BUILD_PACKAGES) $(TEST_PACKAGES) $(LINT_PACKAGES)
+lint: test-packages build/linters/installed ## check format, clang-tidy, ruff and mypy
+	@scripts/need $(LINT_PACKAGES)
 	@clang-format --dry-run --Werror $(C_FILES)
 	$(LINTERS)/ruff format --check .
 	$(LINTERS)/ruff check .
@@ -32,8 +37,8 @@ format: build/linters/installed ## format the C, C++ and Python code
 	$(LINTERS)/ruff check --select I --fix --quiet .
 	$(LINTERS)/ruff format .
 
-coverage: ## run the tests and print branch coverage by folder
-	@scripts/need $(BUILD_PACKAGES) $(TEST_PACKAGES) $(COVERAGE_PACKAGES)
+coverage: test-packages ## run the tests and print branch coverage by folder
+	@scripts/need $(COVERAGE_PACKAGES)
 	@$(MAKE) -s configure-coverage
 	cmake --build build/coverage
 	@find build/coverage -name '*.gcda' -delete
