@@ -1,6 +1,7 @@
 /* Each order is a score for every box. A plan is too high at a few times only, so a repair raises,
  * by random amounts, the scores of the boxes that are live at those times. They then go lower and
- * in another order, and the waste moves to times that have room for it. */
+ * in another order, and the waste moves to times that have room for it. A repair that makes the
+ * plan higher is dropped. */
 #include "plan/repair.h"
 
 #include "plan/place.h"
@@ -9,6 +10,7 @@
 #include <string.h>
 
 #define SCORE_CEILING (1u << 31)
+#define STALE_LIMIT 200u /* an order that is stuck for this many rounds starts again */
 
 /* First fit is quadratic. Quick mode uses it up to this many boxes, unless nothing else will do. */
 #define QUICK_FIRST_FIT_BOXES 3000u
@@ -24,11 +26,15 @@ static const repair_rule repair_rules[] = {
 };
 
 typedef struct {
-    const repair_rule *rule;
     uint32_t *scores;
     uint64_t *offsets; /* the plan that the scores gave */
-    uint64_t best_height;
-    uint32_t stale; /* rounds since best_height fell */
+    uint64_t height;
+} repair_plan;
+
+typedef struct {
+    const repair_rule *rule;
+    repair_plan plan;
+    uint32_t stale; /* rounds since its height fell */
 } repair_order;
 
 struct wspi_repair {
@@ -36,21 +42,23 @@ struct wspi_repair {
     wspi_skyline *skyline;
     wspi_first_fit *first_fit;
     repair_order orders[WSPI_COUNT(repair_rules)];
-    uint32_t order_count, rounds;
+    repair_plan trial;
+    uint32_t order_count, tried;
     uint32_t *too_high; /* how many sections before this one are, twice round the ring */
     uint64_t random;
 };
 
-static void repair_first_scores(const wspi_problem *problem, repair_order *order) {
+static void repair_first_scores(const wspi_problem *problem, const repair_rule *rule,
+                                uint32_t *scores) {
     for (uint32_t i = 0; i < problem->movable; i++) {
         const wspi_box *box = &problem->boxes[i];
         uint32_t length = box->end - box->first;
-        order->scores[i] = (order->rule->size_weight * wspi_score_log(box->size) +
-                            order->rule->length_weight * wspi_score_log(length)) /
-                           256;
+        scores[i] = (rule->size_weight * wspi_score_log(box->size) +
+                     rule->length_weight * wspi_score_log(length)) /
+                    256;
         /* At the bottom, a box that lives throughout wastes nothing. */
         if (length == problem->sections && problem->movable == problem->count)
-            order->scores[i] += 128 * WSPI_DOUBLING;
+            scores[i] += 128 * WSPI_DOUBLING;
     }
 }
 
@@ -60,7 +68,7 @@ static void repair_mark_too_high(wspi_repair *repair, const repair_order *order,
     memset(marks, 0, (2 * (size_t)sections + 1) * sizeof *marks);
     for (uint32_t i = 0; i < problem->movable; i++) {
         const wspi_box *box = &problem->boxes[i];
-        if (order->offsets[i] + box->size > limit) {
+        if (order->plan.offsets[i] + box->size > limit) {
             marks[box->first]++;
             marks[box->end]--;
         }
@@ -77,21 +85,23 @@ static void repair_mark_too_high(wspi_repair *repair, const repair_order *order,
         marks[s] = marks[s - sections] + before;
 }
 
-static void repair_raise_scores(wspi_repair *repair, repair_order *order) {
+static void repair_raise_scores(wspi_repair *repair, const repair_order *order) {
     const wspi_problem *problem = repair->problem;
     uint64_t limit = problem->lower_bound + (problem->height - problem->lower_bound) / 2;
     repair_mark_too_high(repair, order, limit);
     /* Small steps keep most of a good plan, and large ones leave a rut. */
-    uint32_t step = 2 * WSPI_DOUBLING << (order->stale % 3);
+    static const uint32_t half_doublings[] = {4, 1, 8, 2, 16};
+    uint32_t step = half_doublings[order->stale % WSPI_COUNT(half_doublings)] * WSPI_DOUBLING / 2;
     for (uint32_t i = 0; i < problem->movable; i++) {
         const wspi_box *box = &problem->boxes[i];
-        if (repair->too_high[box->end] == repair->too_high[box->first])
-            continue;
-        repair->random = wspi_mix(repair->random, i + 1);
-        uint32_t raise = (uint32_t)repair->random % step;
-        if (order->offsets[i] + box->size > limit && order->stale % 2)
-            raise += (uint32_t)(repair->random >> 32) % step;
-        order->scores[i] = wspi_min(order->scores[i] + raise, SCORE_CEILING);
+        uint32_t raise = 0;
+        if (repair->too_high[box->end] != repair->too_high[box->first]) {
+            repair->random = wspi_mix(repair->random, i + 1);
+            raise = (uint32_t)repair->random % step;
+            if (order->plan.offsets[i] + box->size > limit && order->stale % 2)
+                raise += (uint32_t)(repair->random >> 32) % step;
+        }
+        repair->trial.scores[i] = wspi_min(order->plan.scores[i] + raise, SCORE_CEILING);
     }
 }
 
@@ -101,7 +111,7 @@ static repair_order *repair_choose(wspi_repair *repair) {
     uint64_t least = UINT64_MAX;
     for (uint32_t i = 0; i < repair->order_count; i++) {
         repair_order *order = &repair->orders[i];
-        uint64_t cost = wspi_score_log(order->best_height - repair->problem->lower_bound + 1) +
+        uint64_t cost = wspi_score_log(order->plan.height - repair->problem->lower_bound + 1) +
                         (uint64_t)order->stale * WSPI_DOUBLING / 2;
         if (cost < least) {
             least = cost;
@@ -113,20 +123,39 @@ static repair_order *repair_choose(wspi_repair *repair) {
 
 void wspi_repair_round(wspi_repair *repair) {
     wspi_problem *problem = repair->problem;
-    bool untried = repair->rounds < repair->order_count;
-    repair_order *order = untried ? &repair->orders[repair->rounds++] : repair_choose(repair);
-    if (order->stale % 64 == 0 && (untried || order->stale))
-        repair_first_scores(problem, order);
-    if (!untried)
+    repair_plan *trial = &repair->trial;
+    repair_order *order = repair->tried < repair->order_count ? &repair->orders[repair->tried++]
+                                                              : repair_choose(repair);
+    if (order->plan.height == UINT64_MAX || order->stale == STALE_LIMIT) {
+        order->plan.height = UINT64_MAX;
+        repair_first_scores(problem, order->rule, trial->scores);
+    } else {
         repair_raise_scores(repair, order);
+    }
 
     if (order->rule->first_fit)
-        wspi_first_fit_place(repair->first_fit, order->scores, order->offsets);
+        wspi_first_fit_place(repair->first_fit, trial->scores, trial->offsets);
     else
-        wspi_skyline_place(repair->skyline, order->scores, order->offsets);
-    uint64_t height = wspi_problem_offer(problem, order->offsets);
-    order->stale = height < order->best_height ? 0 : order->stale + 1;
-    order->best_height = wspi_min64(order->best_height, height);
+        wspi_skyline_place(repair->skyline, trial->scores, trial->offsets);
+    trial->height = wspi_problem_offer(problem, trial->offsets);
+    order->stale = trial->height < order->plan.height ? 0 : order->stale + 1;
+    if (trial->height <= order->plan.height) {
+        repair_plan old = order->plan;
+        order->plan = *trial;
+        *trial = old;
+    }
+}
+
+static bool repair_plan_create(repair_plan *plan, size_t count) {
+    plan->scores = wspi_calloc(count, sizeof *plan->scores);
+    plan->offsets = wspi_calloc(count, sizeof *plan->offsets);
+    plan->height = UINT64_MAX;
+    return plan->scores && plan->offsets;
+}
+
+static void repair_plan_destroy(repair_plan *plan) {
+    free(plan->scores);
+    free(plan->offsets);
 }
 
 wspi_repair *wspi_repair_create(wspi_problem *problem, bool quick) {
@@ -135,7 +164,7 @@ wspi_repair *wspi_repair_create(wspi_problem *problem, bool quick) {
         return NULL;
     repair->problem = problem;
     repair->too_high = wspi_calloc(2 * (size_t)problem->sections + 1, sizeof *repair->too_high);
-    bool made = repair->too_high != NULL;
+    bool made = repair_plan_create(&repair->trial, problem->movable) && repair->too_high;
     if (problem->only_walls)
         made &= (repair->skyline = wspi_skyline_create(problem)) != NULL;
     if (!problem->only_walls ||
@@ -147,10 +176,7 @@ wspi_repair *wspi_repair_create(wspi_problem *problem, bool quick) {
             continue;
         repair_order *order = &repair->orders[repair->order_count++];
         order->rule = &repair_rules[i];
-        order->best_height = UINT64_MAX;
-        order->scores = wspi_calloc(problem->movable + 1, sizeof *order->scores);
-        order->offsets = wspi_calloc(problem->movable + 1, sizeof *order->offsets);
-        made &= order->scores && order->offsets;
+        made &= repair_plan_create(&order->plan, problem->movable);
     }
     if (made)
         return repair;
@@ -161,10 +187,9 @@ wspi_repair *wspi_repair_create(wspi_problem *problem, bool quick) {
 void wspi_repair_destroy(wspi_repair *repair) {
     if (!repair)
         return;
-    for (uint32_t i = 0; i < repair->order_count; i++) {
-        free(repair->orders[i].scores);
-        free(repair->orders[i].offsets);
-    }
+    for (uint32_t i = 0; i < repair->order_count; i++)
+        repair_plan_destroy(&repair->orders[i].plan);
+    repair_plan_destroy(&repair->trial);
     wspi_skyline_destroy(repair->skyline);
     wspi_first_fit_destroy(repair->first_fit);
     free(repair->too_high);
