@@ -42,19 +42,19 @@ ALLOCATORS = {
 
 
 class Sample(NamedTuple):
-    """One round: the time and the faults are per step."""
+    """One step."""
 
     seconds: float
-    faults: float
+    faults: int
     peak_rss_bytes: int
-    results: list[float]
+    result: float
 
 
 class _Worker:
     def __init__(self, program: str, allocator: Allocator) -> None:
         self._allocator = allocator
         self._title = f"{program} on {allocator.title}"
-        environment = os.environ | allocator.environment | {"LD_PRELOAD": ""}
+        environment = os.environ | allocator.environment | {"LD_PRELOAD": "", "PYTHONHASHSEED": "0"}
         if allocator.preload:
             environment["LD_PRELOAD"] = ctypes.util.find_library(allocator.preload) or ""
         launcher = ["-m", "wspool", "run"] if allocator.wspool else []
@@ -80,9 +80,9 @@ class _Worker:
         if not found["malloc"].startswith(library) or found["hooked"] != self._allocator.wspool:
             sys.exit(f"{self._title} is not on that allocator: {found}")
 
-    def run(self, steps: int) -> Sample:
+    def step(self) -> Sample:
         self._process.send_signal(signal.SIGCONT)
-        print(steps, file=self._process.stdin, flush=True)
+        print(file=self._process.stdin, flush=True)
         return Sample(**self._reply())
 
     def close(self) -> None:
@@ -91,8 +91,9 @@ class _Worker:
 
 
 def measure(program: str, allocators: list[str], rounds: int) -> dict[str, list[Sample]]:
-    """Each allocator's timed rounds. Exits if any computes something else than the default."""
+    """Each allocator's timed steps. Exits if any computes something else than the default."""
     samples: dict[str, list[Sample]] = {name: [] for name in allocators}
+    steps_per_round = PROGRAMS[program].steps_per_round
     with contextlib.ExitStack() as cleanup:
 
         def start(name: str) -> _Worker:
@@ -104,10 +105,10 @@ def measure(program: str, allocators: list[str], rounds: int) -> dict[str, list[
         with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as starter:
             workers = dict(zip(allocators, starter.map(start, allocators), strict=True))
         order = random.Random(0)
-        for _ in range(WARM_UP_ROUNDS + rounds):
+        for _ in range((WARM_UP_ROUNDS + rounds) * steps_per_round):
             for name in order.sample(allocators, len(allocators)):
-                samples[name].append(workers[name].run(PROGRAMS[program].steps_per_round))
+                samples[name].append(workers[name].step())
     for name, taken in samples.items():
-        if [each.results for each in taken] != [each.results for each in samples["default"]]:
+        if [each.result for each in taken] != [each.result for each in samples["default"]]:
             sys.exit(f"{program} gives other results on {ALLOCATORS[name].title}")
-    return {name: taken[WARM_UP_ROUNDS:] for name, taken in samples.items()}
+    return {name: taken[WARM_UP_ROUNDS * steps_per_round :] for name, taken in samples.items()}

@@ -62,7 +62,7 @@ def tiny() -> Step:
 
     def step() -> float:
         position, velocity = np.ones(3), np.zeros(3)
-        for _ in range(10_000):
+        for _ in range(2_500):
             velocity = velocity - 0.01 * position
             position = position + 0.01 * velocity
         return float(position.sum())
@@ -133,14 +133,14 @@ class Program(NamedTuple):
     title: str
     size: str
     set_up: Callable[[], Step]
-    steps_per_round: int
+    steps_per_round: int  # more where a step is short
 
 
 PROGRAMS = {
     "stencil": Program("NumPy stencil", "2048² float64", stencil, 3),
     "kmeans": Program("NumPy k-means", "100,000 × 32, 16 clusters", kmeans, 4),
     "chain": Program("NumPy chain", "elementwise, 64 MiB arrays", chain, 2),
-    "tiny": Program("NumPy tiny arrays", "40,000 operations on 3 elements", tiny, 5),
+    "tiny": Program("NumPy tiny arrays", "10,000 operations on 3 elements", tiny, 12),
     "resnet": Program("ResNet-50 inference", "batch 8, 224²", resnet, 1),
     "bert": Program("BERT-base inference", "batch 2, 256 tokens", bert, 1),
     "decode": Program("GPT-2 decoding", "a 16-token prompt, 8 new tokens", decode, 1),

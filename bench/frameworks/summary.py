@@ -109,11 +109,12 @@ def markdown(results: Results, rounds: int) -> str:
     sizes = "; ".join(f"{PROGRAMS[name].title}: {PROGRAMS[name].size}" for name in results)
     lines = [
         f"Measured by `make bench-frameworks` on {_machine()}. Each allocator has a process of its"
-        f" own, and they take turns: {WARM_UP_ROUNDS} rounds to warm up, then {rounds} timed. The"
+        f" own, and they take turns step by step: {WARM_UP_ROUNDS} rounds to warm up, then"
+        f" {rounds} timed. A round is one step, or several where steps are short. The"
         ' programs are unchanged, and their results equal under all. "glibc, keeping" never'
         f" returns memory. {sizes}.",
         "",
-        "Time per step on the default allocator, and speed-up over it (the median of the rounds,"
+        "Time per step on the default allocator, and speed-up over it (the median of the steps,"
         ' with the middle half in brackets). "default again" shows the noise.',
         "",
         *_table(results, _time_cell),
@@ -133,7 +134,7 @@ def markdown(results: Results, rounds: int) -> str:
 
 
 def draw(results: Results, path: Path) -> None:
-    """Bars from 1.0, so that a loss points down, with the middle half of the rounds as a line."""
+    """Bars from 1.0, so that a loss points down, with the middle half of the steps as a line."""
     import matplotlib
     from matplotlib.figure import Figure
 

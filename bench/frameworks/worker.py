@@ -1,4 +1,4 @@
-"""Runs one program under one allocator: for each count on standard input, that many steps."""
+"""Runs one program under one allocator: one step for each line on standard input."""
 
 import ctypes
 import json
@@ -34,15 +34,14 @@ def main() -> None:
     hooks = list(wspool.served()) if wspool else []
     needed = "torch_cpu" if "torch" in sys.modules else "numpy"
     print(json.dumps({"malloc": library_of_malloc(), "hooked": needed in hooks}), flush=True)
-    for line in sys.stdin:
-        count = int(line)
+    for _ in sys.stdin:
         faults_before, start = faults(), time.perf_counter()
-        results = [step() for _ in range(count)]
+        result = step()
         sample = {
-            "seconds": (time.perf_counter() - start) / count,
-            "faults": (faults() - faults_before) / count,
+            "seconds": time.perf_counter() - start,
+            "faults": faults() - faults_before,
             "peak_rss_bytes": peak_rss_bytes(),
-            "results": results,
+            "result": result,
         }
         print(json.dumps(sample), flush=True)
 

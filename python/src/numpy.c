@@ -4,11 +4,9 @@
  * lengthen the step plan. The address alone says who owns a block, because the size that NumPy
  * passes to free is a guess. */
 #include "native.h"
+#include "small.h"
 
-#include <malloc.h>
 #include <string.h>
-
-#define SMALL_BYTES 1024
 
 /* NumPy's frozen ABI, declared here so that building needs no NumPy. */
 typedef struct {
@@ -38,7 +36,7 @@ static inline void *take_small(size_t bytes) {
     /* Not an atomic add, which tiny arrays would feel. Without a GIL the count may fall short. */
     unsigned long long count = atomic_load_explicit(&small_count, memory_order_relaxed);
     atomic_store_explicit(&small_count, count + 1, memory_order_relaxed);
-    return malloc(bytes ? bytes : 1);
+    return small_alloc(bytes);
 }
 
 static void *take_pooled(size_t bytes, uint32_t flags) {
@@ -53,13 +51,13 @@ static void *data_malloc(void *context, size_t bytes) {
 }
 
 static void *data_calloc(void *context, size_t count, size_t item_bytes) {
-    (void)context;
     size_t bytes;
     if (__builtin_mul_overflow(count, item_bytes, &bytes))
         return NULL;
-    if (!is_small(bytes))
+    /* The pool leaves fresh pages untouched, which is worth its longer path only for many. */
+    if (bytes >= 64 * 1024)
         return take_pooled(bytes, WSP_ZEROED);
-    void *ptr = take_small(bytes);
+    void *ptr = data_malloc(context, bytes);
     return ptr ? memset(ptr, 0, bytes) : NULL;
 }
 
@@ -83,7 +81,7 @@ static void *data_realloc(void *context, void *ptr, size_t bytes) {
 static void data_free(void *context, void *ptr, size_t bytes) {
     (void)context, (void)bytes;
     if (!wspy_may_be_pooled(ptr) || !wspy_host_free(ptr))
-        free(ptr);
+        small_free(ptr);
 }
 
 static data_handler handler = {"wspool",     1,        NULL, data_malloc, data_calloc,
