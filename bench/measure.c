@@ -144,6 +144,7 @@ static void plain_free(void *context, void *ptr, size_t bytes) {
 
 static void print_held(const job *run, uint64_t warm_bytes, uint64_t ever_bytes, uint64_t calls) {
     print_figure(run->name, "held", (double)warm_bytes / (double)run->work.peak_live_bytes);
+    print_figure(run->name, "tight", (double)warm_bytes / (double)run->work.warm_peak_live_bytes);
     print_figure(run->name, "ever", (double)ever_bytes / (double)run->work.peak_live_bytes);
     print_figure(run->name, "calls", (double)calls);
 }

@@ -3,9 +3,11 @@
 import argparse
 import os
 import platform
+import random
 import re
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
@@ -173,10 +175,13 @@ def held(run: Runner) -> str:
         goals.append(target(what, excess, "≤", 1))
     ratio = "{:.3f}".format
     return (
-        "The most held while warm ÷ the trace's peak of live bytes:\n\n"
+        "The most held while warm ÷ the trace's peak of live bytes, which the targets use. "
+        "It can fall below 1 where that peak comes early:\n\n"
         + grid(figures, "held", ours + policies, traces, repeating, True, ratio)
-        + "\nThe same over the whole trace, the first steps included. "
-        "The baselines never shrink, so theirs are as above:\n\n"
+        + "\nThe most held while warm ÷ the most live while warm:\n\n"
+        + grid(figures, "tight", ours + policies, traces, repeating, True, ratio)
+        + "\nThe most ever held ÷ the trace's peak of live bytes. "
+        "The baselines never shrink, so theirs are as in the first table:\n\n"
         + grid(figures, "ever", ours, traces, repeating, True, ratio)
         + "\nDevice calls while warm:\n\n"
         + grid(figures, "calls", ours + policies, traces, repeating)
@@ -263,6 +268,32 @@ def threads(run: Runner) -> str:
     ) + targets([target("wsp_shared: two threads ÷ one", two / one, "≥", 1.7)])
 
 
+def long_trace(events: int) -> str:
+    """Equal steps of 2,000 named buffers, with random sizes and lifetimes."""
+    draw, rows = random.Random(1), []
+    live: list[tuple[int, int]] = []
+    for buffer in range(1, 2001):
+        live.append((buffer, int(2 ** draw.uniform(6, 22))))
+        rows.append(f"alloc,{buffer},{live[-1][1]},model.py:{draw.randrange(300)}\n")
+        while len(live) > min(200, 2000 - buffer):
+            rows.append("free,{},{},\n".format(*live.pop(draw.randrange(len(live)))))
+    rows.append("step,0,0,\n")
+    return "action,id,bytes,name\n" + "".join(rows) * (events // len(rows) + 1)
+
+
+def commands(run: Runner) -> str:
+    goals = []
+    with tempfile.TemporaryDirectory() as folder:
+        trace, page = Path(folder) / "trace.csv", Path(folder) / "report.html"
+        trace.write_text(long_trace(10_000_000))
+        for words in ["replay", str(trace)], ["report", str(trace), "-o", str(page)]:
+            start = time.monotonic()
+            subprocess.check_output([run.build / "prefix" / "bin" / "wspool", *words])
+            goals.append(target(f"wspool {words[0]}, seconds", time.monotonic() - start, "<", 10))
+        goals.append(target("the report's page, MB", page.stat().st_size / 1e6, "<", 20))
+    return targets(goals)
+
+
 SECTIONS: dict[str, Callable[[Runner], str]] = {
     "machine": machine,
     "time": time_per_pair,
@@ -274,6 +305,7 @@ SECTIONS: dict[str, Callable[[Runner], str]] = {
     "patternless": patternless,
     "pause": pause,
     "threads": threads,
+    "commands": commands,
     "planner": lambda run: run.other_program("planner"),
     "opencl": lambda run: run.other_program("opencl"),
 }

@@ -142,6 +142,8 @@ static void follow_lifetimes(workload *work) {
         }
         if (live_bytes > work->peak_live_bytes)
             work->peak_live_bytes = live_bytes;
+        if (at >= work->calls + work->warm_start && live_bytes > work->warm_peak_live_bytes)
+            work->warm_peak_live_bytes = live_bytes;
     }
     size_t count = work->count;
     for (size_t slot = work->slots; slot--;)

@@ -25,7 +25,7 @@ typedef struct {
     size_t survivors;  /* after the last call, this many more free what is still live */
     size_t slots;
     size_t warm_allocations, warm_steps;
-    uint64_t peak_live_bytes;
+    uint64_t peak_live_bytes, warm_peak_live_bytes;
     bool repeats; /* every warm step has the same sizes in the same order */
 } workload;
 

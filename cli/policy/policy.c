@@ -1,9 +1,9 @@
 /* All four policies are a set of free blocks ordered by (size, address), plus rules for
- * rounding, splitting and growth. The set is one treap for each power of two of the size, so
- * that the trees stay shallow. Blocks live in one array and link by index; index 0 is "none". */
+ * rounding, splitting and growth. The set is a treap for each of many narrow size classes, under
+ * a bitmap, so that the trees stay shallow with millions of blocks. Blocks live in one array and
+ * link by index; index 0 is "none". */
 #include "policy.h"
 
-#include <stdbool.h>
 #include <stdlib.h>
 
 #define MIB ((uint64_t)1 << 20)
@@ -16,9 +16,14 @@ typedef struct {
     bool is_free, is_small;
 } block;
 
+enum {
+    CLASS_BITS = 12, /* 4096 classes for each power of two */
+    CLASSES = 64 << CLASS_BITS
+};
+
 typedef struct {
-    uint64_t occupied; /* bit n: roots[n] is not empty */
-    uint32_t roots[64];
+    uint64_t top, middle[64], bottom[CLASSES / 64]; /* a bit is set if anything is below it */
+    uint32_t roots[CLASSES];
 } free_set;
 
 struct policy {
@@ -46,8 +51,46 @@ const char *policy_summary(policy_kind kind) {
 
 /* ---- The ordered set ---- */
 
-static unsigned size_class(uint64_t bytes) {
-    return 63u - (unsigned)__builtin_clzll(bytes);
+static unsigned lowest_bit(uint64_t word) {
+    return (unsigned)__builtin_ctzll(word);
+}
+
+static unsigned highest_bit(uint64_t word) {
+    return 63u - (unsigned)__builtin_clzll(word);
+}
+
+static uint64_t bit(unsigned index) {
+    return (uint64_t)1 << index % 64;
+}
+
+static uint64_t bits_above(uint64_t word, unsigned index) {
+    return word & ~(bit(index) * 2 - 1);
+}
+
+/* The cache by size needs no order between sizes, and has the most of them, so it hashes. */
+static unsigned size_class(const policy *pool, uint64_t bytes) {
+    if (pool->kind == POLICY_BY_SIZE)
+        return (unsigned)(bytes * 0x9E3779B97F4A7C15u >> 40) % CLASSES;
+    unsigned power = highest_bit(bytes);
+    return power << CLASS_BITS | (unsigned)(bytes << (63 - power) << 1 >> (64 - CLASS_BITS));
+}
+
+/* The first class above `class` that has a block, or CLASSES. */
+static unsigned next_class(const free_set *set, unsigned class) {
+    unsigned word = class / 64, group = word / 64;
+    uint64_t bottom = bits_above(set->bottom[word], class);
+    if (!bottom) {
+        uint64_t middle = bits_above(set->middle[group], word);
+        if (!middle) {
+            if (!bits_above(set->top, group))
+                return CLASSES;
+            group = lowest_bit(bits_above(set->top, group));
+            middle = set->middle[group];
+        }
+        word = group * 64 + lowest_bit(middle);
+        bottom = set->bottom[word];
+    }
+    return word * 64 + lowest_bit(bottom);
 }
 
 static uint32_t priority(uint32_t index) {
@@ -62,7 +105,7 @@ static bool precedes(const block *a, const block *b) {
 static void set_insert(policy *pool, uint32_t index) {
     block *blocks = pool->blocks, *added = &blocks[index];
     free_set *set = &pool->sets[added->is_small];
-    unsigned class = size_class(added->bytes);
+    unsigned class = size_class(pool, added->bytes);
     uint32_t *link = &set->roots[class];
     while (*link && priority(*link) > priority(index))
         link = precedes(added, &blocks[*link]) ? &blocks[*link].left : &blocks[*link].right;
@@ -82,13 +125,15 @@ static void set_insert(policy *pool, uint32_t index) {
     *left = *right = 0;
     *link = index;
     added->is_free = true;
-    set->occupied |= (uint64_t)1 << class;
+    set->bottom[class / 64] |= bit(class);
+    set->middle[class / 4096] |= bit(class / 64);
+    set->top |= bit(class / 4096);
 }
 
 static void set_remove(policy *pool, uint32_t index) {
     block *blocks = pool->blocks, *gone = &blocks[index];
     free_set *set = &pool->sets[gone->is_small];
-    unsigned class = size_class(gone->bytes);
+    unsigned class = size_class(pool, gone->bytes);
     uint32_t *link = &set->roots[class];
     while (*link != index)
         link = precedes(gone, &blocks[*link]) ? &blocks[*link].left : &blocks[*link].right;
@@ -108,27 +153,40 @@ static void set_remove(policy *pool, uint32_t index) {
     *link = left ? left : right;
     gone->is_free = false;
     if (!set->roots[class])
-        set->occupied &= ~((uint64_t)1 << class);
+        set->bottom[class / 64] &= ~bit(class);
+    if (!set->bottom[class / 64])
+        set->middle[class / 4096] &= ~bit(class / 64);
+    if (!set->middle[class / 4096])
+        set->top &= ~bit(class / 4096);
 }
 
-static uint32_t smallest_fit(const policy *pool, bool is_small, uint64_t bytes) {
-    const free_set *set = &pool->sets[is_small];
-    uint64_t classes = set->occupied >> size_class(bytes) << size_class(bytes);
+static uint32_t tree_fit(const policy *pool, uint32_t at, uint64_t bytes) {
     uint32_t best = 0;
-    for (; classes && !best; classes &= classes - 1) {
-        for (uint32_t at = set->roots[__builtin_ctzll(classes)]; at;) {
-            bool fits = pool->blocks[at].bytes >= bytes;
-            best = fits ? at : best;
-            at = fits ? pool->blocks[at].left : pool->blocks[at].right;
-        }
+    while (at) {
+        bool fits = pool->blocks[at].bytes >= bytes;
+        best = fits ? at : best;
+        at = fits ? pool->blocks[at].left : pool->blocks[at].right;
     }
     return best;
 }
 
+static uint32_t smallest_fit(const policy *pool, bool is_small, uint64_t bytes) {
+    const free_set *set = &pool->sets[is_small];
+    unsigned class = size_class(pool, bytes);
+    uint32_t best = tree_fit(pool, set->roots[class], bytes);
+    if (best)
+        return best;
+    class = next_class(set, class);
+    return class < CLASSES ? tree_fit(pool, set->roots[class], bytes) : 0;
+}
+
 static uint32_t largest_free(const policy *pool) {
     const free_set *set = &pool->sets[0];
-    uint32_t at = set->occupied ? set->roots[size_class(set->occupied)] : 0;
-    while (at && pool->blocks[at].right)
+    if (!set->top)
+        return 0;
+    unsigned group = highest_bit(set->top), word = group * 64 + highest_bit(set->middle[group]);
+    uint32_t at = set->roots[word * 64 + highest_bit(set->bottom[word])];
+    while (pool->blocks[at].right)
         at = pool->blocks[at].right;
     return at;
 }
@@ -223,7 +281,7 @@ static uint32_t alloc_sorted_list(policy *pool, uint64_t bytes) {
 }
 
 static uint32_t alloc_by_size(policy *pool, uint64_t bytes) {
-    uint32_t index = smallest_fit(pool, false, bytes);
+    uint32_t index = tree_fit(pool, pool->sets[0].roots[size_class(pool, bytes)], bytes);
     if (!index || pool->blocks[index].bytes != bytes)
         return new_region(pool, bytes, false);
     set_remove(pool, index);
@@ -312,6 +370,18 @@ void policy_free(policy *pool, uint32_t handle) {
         handle = before;
     }
     set_insert(pool, handle);
+}
+
+void policy_prefetch(const policy *pool, uint32_t handle, bool neighbours) {
+    if (!handle)
+        return;
+    const block *soon = &pool->blocks[handle];
+    __builtin_prefetch(soon);
+    if (neighbours) {
+        __builtin_prefetch(&pool->blocks[soon->before]);
+        __builtin_prefetch(&pool->blocks[soon->after]);
+        __builtin_prefetch(&pool->sets[soon->is_small].roots[size_class(pool, soon->bytes)]);
+    }
 }
 
 uint64_t policy_address(const policy *pool, uint32_t handle) {

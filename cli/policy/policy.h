@@ -3,6 +3,7 @@
 #ifndef WSPOOL_POLICY_H
 #define WSPOOL_POLICY_H
 
+#include <stdbool.h>
 #include <stdint.h>
 
 typedef enum {
@@ -32,6 +33,9 @@ void policy_destroy(policy *pool);
 /* A handle for policy_free. It is 0 when out of memory, or if 2^62 bytes would be held. */
 uint32_t policy_alloc(policy *pool, uint64_t bytes);
 void policy_free(policy *pool, uint32_t handle);
+
+/* Hints that a live block will soon be freed: first without its neighbours, later with them. */
+void policy_prefetch(const policy *pool, uint32_t handle, bool neighbours);
 
 /* Where a live block starts, in a range that starts at 0. Meaningful for POLICY_BEST_FIT. */
 uint64_t policy_address(const policy *pool, uint32_t handle);

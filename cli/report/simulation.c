@@ -136,11 +136,18 @@ static void *run_policy(void *argument) {
     bool ok = pool && handles;
     for (size_t i = 0; ok && i < view->event_count; i++) {
         wsp_trace_event event = view->events[i];
+        /* With many live buffers, each free would wait for three cache misses in a row. */
+        if (i + 24 < view->event_count) {
+            __builtin_prefetch(&handles[view->events[i + 24].buffer]);
+            policy_prefetch(pool, handles[view->events[i + 16].buffer], false);
+            policy_prefetch(pool, handles[view->events[i + 8].buffer], true);
+        }
         if (event.kind == WSP_EVENT_ALLOC) {
             handles[event.buffer] = policy_alloc(pool, view->buffers[event.buffer].bytes);
             ok = handles[event.buffer];
         } else if (event.kind == WSP_EVENT_FREE) {
             policy_free(pool, handles[event.buffer]);
+            handles[event.buffer] = 0;
         }
     }
     if (ok)

@@ -178,14 +178,11 @@ class AddressMap extends Plot {
 
   caption(pen, { buffer, x, y, width, height }) {
     if (height < 15 || width < 56 || !buffer.matches) return;
-    const words = this.label(buffer);
-    const room = Math.floor((width - 8) / 6.6);
+    const room = Math.floor((width - 6) / 6.2);
+    const name = data.names[buffer.name] || size(buffer.bytes);
+    const words = name.length > room ? name.slice(name.lastIndexOf("/") + 1) : name;
     const text = words.length > room ? `…${words.slice(1 - room)}` : words;
     pen.text(xmlSafe(text), x + 4, y + Math.min(height / 2 + 4, 14), "start", "#0b0e14");
-  }
-
-  label(buffer) {
-    return data.names[buffer.name] || size(buffer.bytes);
   }
 
   // The buffer under the pointer, or else the nearest within two pixels.
