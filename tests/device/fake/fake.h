@@ -1,0 +1,58 @@
+/* Strict stand-ins for the CUDA, HIP and Ascend libraries, and the test's side of them.
+ *
+ * Each has the real library's file name, so a program that links one gets it from dlopen. There
+ * are two devices. Queued work runs only when something waits for it, which is the worst case
+ * for a pool. A call that breaks a documented rule ends the process with a message. */
+#ifndef FAKE_H
+#define FAKE_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#define FAKE_DEVICES 2
+#define FAKE_PAGE_BYTES ((size_t)2 << 20)
+#define FAKE_BROKEN_RULE 99 /* the exit status */
+
+typedef struct {
+    /* Settings. Change them while no other thread is in the driver. */
+    int device_count;
+    size_t capacity_bytes; /* of each device */
+    bool has_virtual_memory;
+    size_t fail_countdown; /* that many calls that can fail from now, one does */
+    bool shut_down;        /* every call gives the error that the real one gives at exit */
+    bool tolerant;         /* a broken rule is only noted in broken_rule */
+
+    const char *broken_rule;
+    size_t calls;
+    size_t held_bytes[FAKE_DEVICES];
+    size_t objects; /* allocations, address ranges, physical pages and events */
+    size_t context_references;
+
+    /* The calling thread's device, as the vendor's own calls would set it; -1 is none. */
+    void (*set_device)(int device);
+    int (*get_device)(void);
+
+    /* NULL stands for the default stream of the device that the memory is on. */
+    void *(*stream_create)(int device);
+    void (*stream_destroy)(void *stream); /* its work stays queued, and its handle is reused */
+    void (*finish)(void *stream);
+
+    /* Queues a kernel that sets every byte, and on Ascend scribbles on the padding too. */
+    void (*fill)(void *stream, void *ptr, size_t bytes, uint8_t value);
+    /* Waits for the stream, then tells whether every byte has the value. */
+    bool (*holds)(void *stream, const void *ptr, size_t bytes, uint8_t value);
+
+    /* In global mode. A graph's work is queued anew by each launch. */
+    void (*capture_begin)(void *stream);
+    void *(*capture_end)(void *stream);
+    bool (*is_captured)(void *stream);
+    void (*launch)(void *graph, void *stream);
+    void (*graph_destroy)(void *graph);
+} fake_driver;
+
+fake_driver *fake_cuda(void);
+fake_driver *fake_hip(void);
+fake_driver *fake_ascend(void);
+
+#endif

@@ -1,0 +1,107 @@
+/* libamdhip64.so. It starts by itself, a thread's device is 0 until set, and every failure stays
+ * behind as the thread's last error. */
+#include "machine.h"
+
+#include <stdio.h>
+
+const int vendor_codes[] = {
+    [NO_MEMORY] = 2,     [NO_DEVICE] = 100, [NOT_READY] = 600, [CAPTURE_IMPLIED] = 906,
+    [UNSUPPORTED] = 801, [SHUT_DOWN] = 4,   [FAILED] = 999,
+};
+const size_t vendor_alignment = 256;
+
+size_t vendor_kernel_reach(size_t bytes) {
+    return bytes;
+}
+
+EXPORT fake_driver *fake_hip(void) {
+    return &machine;
+}
+
+static _Thread_local int last_error;
+
+static outcome start(void) {
+    current_device = current_device < 0 ? 0 : current_device;
+    return machine_start();
+}
+
+static int remember(int code) {
+    last_error = code ? code : last_error;
+    return code;
+}
+
+#define HIP_CALL(rules, work) remember(CALL(STARTS | (rules), start() ? NO_DEVICE : (work)))
+
+static outcome set_device(int device) {
+    current_device = device;
+    return machine_check_device(device);
+}
+
+static outcome get_device(int *device) {
+    *device = current_device;
+    return FINE;
+}
+
+EXPORT const char *hipGetErrorString(int code) {
+    return code == 2 ? "out of memory" : "unknown error";
+}
+EXPORT int hipGetLastError(void) {
+    int code = last_error;
+    last_error = 0;
+    return code;
+}
+EXPORT int hipGetDeviceCount(int *count) {
+    *count = 0;
+    return HIP_CALL(CAN_FAIL, machine_count_devices(count));
+}
+EXPORT int hipGetDevice(int *device) {
+    return HIP_CALL(0, get_device(device));
+}
+EXPORT int hipSetDevice(int device) {
+    return HIP_CALL(0, set_device(device));
+}
+EXPORT int hipDeviceGetName(char *name, int length, int device) {
+    snprintf(name, length, "Fake HIP GPU");
+    return HIP_CALL(0, machine_check_device(device));
+}
+EXPORT int hipDeviceTotalMem(size_t *bytes, int device) {
+    *bytes = machine.capacity_bytes;
+    return HIP_CALL(0, machine_check_device(device));
+}
+EXPORT int hipDeviceSynchronize(void) {
+    return HIP_CALL(UNSAFE_IN_CAPTURE, machine_synchronize());
+}
+EXPORT int hipThreadExchangeStreamCaptureMode(int *mode) {
+    return HIP_CALL(0, machine_exchange_mode(mode));
+}
+EXPORT int hipMalloc(void **ptr, size_t bytes) {
+    *ptr = NULL;
+    return HIP_CALL(UNSAFE_IN_CAPTURE | CAN_FAIL, bytes ? machine_alloc(ptr, bytes, false) : FINE);
+}
+EXPORT int hipFree(void *ptr) {
+    return HIP_CALL(UNSAFE_IN_CAPTURE, machine_synchronize() ? FAILED : machine_free(ptr, false));
+}
+EXPORT int hipMemsetAsync(void *ptr, int value, size_t bytes, void *stream) {
+    return HIP_CALL(CAN_FAIL, machine_set(stream, ptr, bytes, value));
+}
+EXPORT int hipMemcpyDtoDAsync(void *to, const void *from, size_t bytes, void *stream) {
+    return HIP_CALL(CAN_FAIL, machine_copy(stream, to, from, bytes));
+}
+EXPORT int hipEventCreateWithFlags(void **event, unsigned flags) {
+    return HIP_CALL(CAN_FAIL, flags > 7 ? FAILED : machine_event_create(event));
+}
+EXPORT int hipEventRecord(void *event, void *stream) {
+    return HIP_CALL(CAN_FAIL, machine_event_record(event, stream));
+}
+EXPORT int hipEventQuery(void *event) {
+    return HIP_CALL(UNSAFE_IN_CAPTURE | CAN_FAIL, machine_event_query(event));
+}
+EXPORT int hipEventSynchronize(void *event) {
+    return HIP_CALL(UNSAFE_IN_CAPTURE, machine_event_wait(event));
+}
+EXPORT int hipEventDestroy(void *event) {
+    return HIP_CALL(0, machine_event_destroy(event));
+}
+EXPORT int hipStreamIsCapturing(void *stream, int *status) {
+    return HIP_CALL(0, machine_capture_status(stream, status));
+}

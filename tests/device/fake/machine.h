@@ -1,0 +1,83 @@
+/* The simulated machine behind a fake driver. Each library has its own copy, and a thin file
+ * that gives it the vendor's names, codes and rules about the current device. */
+#ifndef MACHINE_H
+#define MACHINE_H
+
+#include "fake.h"
+
+#define EXPORT __attribute__((visibility("default")))
+
+typedef enum {
+    FINE,
+    NO_MEMORY,
+    NO_DEVICE,
+    NOT_READY,
+    UNSUPPORTED,
+    CAPTURE_IMPLIED,
+    SHUT_DOWN,
+    FAILED,
+    OUTCOME_COUNT
+} outcome;
+
+/* The vendor's file defines these. */
+extern const int vendor_codes[OUTCOME_COUNT];
+extern const size_t vendor_alignment;
+size_t vendor_kernel_reach(size_t bytes);
+
+extern fake_driver machine;
+extern _Thread_local int current_device; /* -1 is none */
+
+/* What a call asks of its caller. */
+enum {
+    NEEDS_DEVICE = 1,
+    UNSAFE_IN_CAPTURE = 2, /* barred while any thread captures, unless this one is relaxed */
+    CAN_FAIL = 4,          /* counts towards fail_countdown */
+    STARTS = 8,            /* may come first */
+};
+
+/* The body of a driver function: `work` runs under the lock, and gives an outcome. */
+#define CALL(rules, work) machine_leave(machine_enter(__func__, rules) ? machine_refusal : (work))
+extern _Thread_local outcome machine_refusal;
+bool machine_enter(const char *function, unsigned rules);
+int machine_leave(outcome result);
+
+/* FINE if the rule is kept. */
+outcome require(bool kept, const char *rule);
+
+outcome machine_start(void);
+outcome machine_count_devices(int *count);
+outcome machine_check_device(int device);
+outcome machine_exchange_mode(int *mode);
+
+outcome machine_alloc(void **ptr, size_t bytes, bool on_host);
+outcome machine_free(void *ptr, bool on_host);
+outcome machine_reserve(void **ptr, size_t bytes);
+outcome machine_unreserve(void *ptr, size_t bytes); /* 0 bytes is whatever was reserved */
+outcome machine_page_create(void **page, size_t bytes, int device);
+outcome machine_page_release(void *page, bool may_be_mapped);
+outcome machine_map(void *ptr, size_t bytes, void *page, bool accessible);
+outcome machine_unmap(void *ptr, size_t bytes); /* 0 bytes is the mapping at ptr */
+outcome machine_grant(void *ptr, size_t bytes);
+
+outcome machine_set(void *stream, void *ptr, size_t bytes, int value);
+outcome machine_copy(void *stream, void *to, const void *from, size_t bytes);
+outcome machine_synchronize(void);
+outcome machine_capture_status(void *stream, int *status);
+
+outcome machine_event_create(void **event);
+outcome machine_event_record(void *event, void *stream);
+outcome machine_event_query(void *event);
+outcome machine_event_wait(void *event);
+outcome machine_event_destroy(void *event);
+
+/* Between memory.c, streams.c and machine.c. */
+void machine_lock(void);
+void machine_unlock(void);
+void *machine_new(size_t bytes);
+int memory_device(const void *ptr);
+unsigned char *memory_access(const void *ptr, size_t bytes); /* NULL if the rules are broken */
+bool streams_will_touch(const void *ptr, size_t bytes);
+bool streams_are_captured(void);
+void streams_connect(fake_driver *driver);
+
+#endif

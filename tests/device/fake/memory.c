@@ -1,0 +1,209 @@
+/* A fake driver's memory. A device address is a host address with a high bit set, so that the
+ * CPU faults on it while the fake's kernels can reach the bytes. */
+#include "machine.h"
+
+#include <stdlib.h>
+#include <sys/mman.h>
+
+#define DEVICE_BIT ((uintptr_t)1 << 54)
+
+typedef struct {
+    size_t bytes;
+    int device, references;
+} physical_page;
+
+typedef struct {
+    physical_page *page; /* NULL if nothing is mapped here */
+    bool starts_mapping, accessible;
+} slot;
+
+typedef struct range {
+    struct range *next;
+    uintptr_t start;
+    size_t bytes;
+    int device;
+    void *backing;
+    slot *slots; /* one per FAKE_PAGE_BYTES of reserved addresses; NULL for an allocation */
+} range;
+
+static range *ranges;
+
+static range **find(const void *ptr) {
+    range **link = &ranges;
+    while (*link && (uintptr_t)ptr - (*link)->start >= (*link)->bytes)
+        link = &(*link)->next;
+    return link;
+}
+
+static bool charge(int device, size_t bytes) {
+    if (bytes > machine.capacity_bytes ||
+        machine.held_bytes[device] > machine.capacity_bytes - bytes)
+        return false;
+    machine.held_bytes[device] += bytes;
+    return true;
+}
+
+/* `shift` keeps an address from being better aligned than the vendor promises. */
+static range *add_range(size_t bytes, size_t shift, bool on_host) {
+    void *backing = mmap(NULL, bytes + 2 * FAKE_PAGE_BYTES, PROT_READ | PROT_WRITE,
+                         MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    if (backing == MAP_FAILED)
+        return NULL;
+    uintptr_t start = (((uintptr_t)backing + FAKE_PAGE_BYTES - 1) & -FAKE_PAGE_BYTES) + shift;
+    range *added = machine_new(sizeof *added);
+    *added =
+        (range){ranges, on_host ? start : start | DEVICE_BIT, bytes, current_device, backing, NULL};
+    machine.objects++;
+    return ranges = added;
+}
+
+static outcome remove_range(range **link) {
+    range *removed = *link;
+    *link = removed->next;
+    munmap(removed->backing, removed->bytes + 2 * FAKE_PAGE_BYTES);
+    free(removed->slots);
+    free(removed);
+    machine.objects--;
+    return FINE;
+}
+
+outcome machine_alloc(void **ptr, size_t bytes, bool on_host) {
+    if (require(bytes, "the size must not be 0"))
+        return FAILED;
+    if (!charge(current_device, bytes))
+        return NO_MEMORY;
+    range *added = add_range(bytes, vendor_alignment, on_host);
+    if (!added)
+        abort();
+    *ptr = (void *)added->start;
+    return FINE;
+}
+
+outcome machine_free(void *ptr, bool on_host) {
+    range **link = find(ptr), *found = *link;
+    if (!found || found->start != (uintptr_t)ptr || found->slots ||
+        on_host != !(found->start & DEVICE_BIT))
+        return require(false, "free only what was allocated, by the matching call");
+    if (require(!streams_will_touch(ptr, found->bytes), "no free while queued work needs it"))
+        return FAILED;
+    machine.held_bytes[found->device] -= found->bytes;
+    return remove_range(link);
+}
+
+static outcome require_pages(const void *ptr, size_t bytes) {
+    return require(bytes && ((uintptr_t)ptr | bytes) % FAKE_PAGE_BYTES == 0,
+                   "addresses and sizes must be multiples of the granularity");
+}
+
+outcome machine_reserve(void **ptr, size_t bytes) {
+    if (!machine.has_virtual_memory)
+        return UNSUPPORTED;
+    if (require_pages(NULL, bytes))
+        return FAILED;
+    range *added = bytes >> 40 ? NULL : add_range(bytes, 0, false);
+    if (!added)
+        return NO_MEMORY;
+    added->slots = machine_new(bytes / FAKE_PAGE_BYTES * sizeof(slot));
+    *ptr = (void *)added->start;
+    return FINE;
+}
+
+outcome machine_unreserve(void *ptr, size_t bytes) {
+    range **link = find(ptr), *found = *link;
+    if (!found || !found->slots || found->start != (uintptr_t)ptr ||
+        (bytes && bytes != found->bytes))
+        return require(false, "release exactly what was reserved");
+    for (size_t i = 0; i < found->bytes / FAKE_PAGE_BYTES; i++)
+        if (require(!found->slots[i].page, "unmap before releasing addresses"))
+            return FAILED;
+    return remove_range(link);
+}
+
+outcome machine_page_create(void **page, size_t bytes, int device) {
+    if (require_pages(NULL, bytes) || machine_check_device(device))
+        return FAILED;
+    if (!charge(device, bytes))
+        return NO_MEMORY;
+    physical_page *made = *page = machine_new(sizeof *made);
+    *made = (physical_page){bytes, device, 1};
+    machine.objects++;
+    return FINE;
+}
+
+outcome machine_page_release(void *page, bool may_be_mapped) {
+    physical_page *released = page;
+    if (require(may_be_mapped || released->references == 1, "unmap before freeing the memory"))
+        return FAILED;
+    if (!--released->references) {
+        machine.held_bytes[released->device] -= released->bytes;
+        machine.objects--;
+        free(released);
+    }
+    return FINE;
+}
+
+/* The slots of whole pages within one reservation, or NULL. */
+static slot *slots_at(const void *ptr, size_t bytes) {
+    range *found = *find(ptr);
+    if (!found || !found->slots || bytes > found->start + found->bytes - (uintptr_t)ptr) {
+        require(false, "the addresses must be reserved");
+        return NULL;
+    }
+    if (require_pages(ptr, bytes))
+        return NULL;
+    return found->slots + ((uintptr_t)ptr - found->start) / FAKE_PAGE_BYTES;
+}
+
+outcome machine_map(void *ptr, size_t bytes, void *page, bool accessible) {
+    physical_page *mapped = page;
+    slot *slots = slots_at(ptr, bytes);
+    if (!slots || require(bytes == mapped->bytes, "map the whole of the physical memory"))
+        return FAILED;
+    for (size_t i = 0; i < bytes / FAKE_PAGE_BYTES; i++) {
+        if (require(!slots[i].page, "no mapping over a mapping"))
+            return FAILED;
+        slots[i] = (slot){mapped, i == 0, accessible};
+    }
+    mapped->references++;
+    return FINE;
+}
+
+outcome machine_unmap(void *ptr, size_t bytes) {
+    slot *slots = slots_at(ptr, FAKE_PAGE_BYTES);
+    if (!slots || !slots->starts_mapping || (bytes && bytes != slots->page->bytes))
+        return require(false, "unmap exactly what was mapped");
+    physical_page *page = slots->page;
+    if (require(!streams_will_touch(ptr, page->bytes), "no unmap while queued work needs it"))
+        return FAILED;
+    for (size_t i = 0; i < page->bytes / FAKE_PAGE_BYTES; i++)
+        slots[i] = (slot){0};
+    madvise((void *)((uintptr_t)ptr & ~DEVICE_BIT), page->bytes, MADV_DONTNEED);
+    return machine_page_release(page, true);
+}
+
+outcome machine_grant(void *ptr, size_t bytes) {
+    slot *slots = slots_at(ptr, bytes);
+    for (size_t i = 0; slots && i < bytes / FAKE_PAGE_BYTES; i++) {
+        if (require(slots[i].page, "set access on mapped pages only"))
+            return FAILED;
+        slots[i].accessible = true;
+    }
+    return slots ? FINE : FAILED;
+}
+
+int memory_device(const void *ptr) {
+    range *found = *find(ptr);
+    return found ? found->device : 0;
+}
+
+unsigned char *memory_access(const void *ptr, size_t bytes) {
+    range *found = *find(ptr);
+    size_t offset = found ? (uintptr_t)ptr - found->start : 0;
+    bool valid = found && bytes <= found->bytes - offset;
+    for (size_t i = offset / FAKE_PAGE_BYTES;
+         valid && found->slots && i * FAKE_PAGE_BYTES < offset + bytes; i++)
+        valid = found->slots[i].accessible;
+    if (require(valid, "work must stay within accessible memory"))
+        return NULL;
+    return (unsigned char *)((uintptr_t)ptr & ~DEVICE_BIT);
+}

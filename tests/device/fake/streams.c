@@ -1,0 +1,274 @@
+/* A fake driver's streams, events and graphs. Work runs only when something waits for it. */
+#include "machine.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#define MAX_STREAMS 4096
+#define PER_THREAD_STREAM ((void *)2)
+
+typedef struct work {
+    struct work *next;
+    void *to;
+    const void *from; /* NULL for a fill */
+    size_t bytes;
+    size_t reach; /* how far past `to` it writes */
+    uint8_t value;
+} work;
+
+typedef struct {
+    work *first, *last;
+} work_list;
+
+/* A queue outlives its stream, whose handle the next stream gets. */
+typedef struct {
+    int device;
+    work_list pending;
+    size_t queued, done;
+    work_list *graph; /* set during a capture */
+} queue;
+
+typedef struct {
+    int device;
+    queue *on; /* NULL until recorded */
+    size_t after;
+} event;
+
+static queue queues[MAX_STREAMS] = {{.device = 0}, {.device = 1}}; /* the default ones first */
+static size_t queue_count = FAKE_DEVICES, capture_count;
+static queue *handles[MAX_STREAMS];
+
+static queue *queue_of(void *stream, int device) {
+    if ((uintptr_t)stream <= (uintptr_t)PER_THREAD_STREAM)
+        return &queues[device];
+    queue **handle = stream;
+    if (handle >= handles && handle < handles + MAX_STREAMS && *handle)
+        return *handle;
+    require(false, "the stream must be alive");
+    return &queues[device];
+}
+
+static void append(work_list *list, work item) {
+    work *added = machine_new(sizeof *added);
+    *added = item;
+    added->next = NULL;
+    *(list->first ? &list->last->next : &list->first) = added;
+    list->last = added;
+}
+
+static work take_first(work_list *list) {
+    work item = *list->first;
+    free(list->first);
+    list->first = item.next;
+    return item;
+}
+
+static outcome run_until(queue *on, size_t count) {
+    for (; on->done < count; on->done++) {
+        work item = take_first(&on->pending);
+        unsigned char *to = memory_access(item.to, item.reach);
+        const unsigned char *from = item.from ? memory_access(item.from, item.bytes) : NULL;
+        if (to && from) {
+            memcpy(to, from, item.bytes);
+        } else if (to) {
+            memset(to, item.value, item.bytes);
+            memset(to + item.bytes, 0xEE, item.reach - item.bytes);
+        }
+    }
+    return FINE;
+}
+
+static outcome check_legacy_use(const queue *on) {
+    return require(on >= queues + FAKE_DEVICES || !capture_count,
+                   "no use of the legacy stream during a capture");
+}
+
+static outcome enqueue(queue *on, work item) {
+    if (!memory_access(item.to, item.reach) || check_legacy_use(on))
+        return FAILED;
+    append(on->graph ? on->graph : &on->pending, item);
+    on->queued += !on->graph;
+    return FINE;
+}
+
+static bool overlap(const void *a, size_t a_bytes, const void *b, size_t b_bytes) {
+    return (uintptr_t)a < (uintptr_t)b + b_bytes && (uintptr_t)b < (uintptr_t)a + a_bytes;
+}
+
+bool streams_will_touch(const void *ptr, size_t bytes) {
+    for (size_t i = 0; i < queue_count; i++)
+        for (const work *item = queues[i].pending.first; item; item = item->next)
+            if (overlap(ptr, bytes, item->to, item->reach) ||
+                (item->from && overlap(ptr, bytes, item->from, item->bytes)))
+                return true;
+    return false;
+}
+
+bool streams_are_captured(void) {
+    return capture_count != 0;
+}
+
+static outcome enqueue_here(void *stream, work item) {
+    queue *on = queue_of(stream, current_device);
+    if (require(on->device == current_device, "the stream must be of the current context"))
+        return FAILED;
+    return enqueue(on, item);
+}
+
+outcome machine_set(void *stream, void *ptr, size_t bytes, int value) {
+    return enqueue_here(stream, (work){.to = ptr, .bytes = bytes, .reach = bytes, .value = value});
+}
+
+outcome machine_copy(void *stream, void *to, const void *from, size_t bytes) {
+    if (require(!overlap(to, bytes, from, bytes), "a copy must not overlap itself"))
+        return FAILED;
+    return enqueue_here(stream, (work){.to = to, .from = from, .bytes = bytes, .reach = bytes});
+}
+
+outcome machine_synchronize(void) {
+    for (size_t i = 0; i < queue_count; i++) {
+        if (queues[i].device != current_device)
+            continue;
+        if (require(!queues[i].graph, "no wait for a device while it has a captured stream"))
+            return FAILED;
+        run_until(&queues[i], queues[i].queued);
+    }
+    return FINE;
+}
+
+outcome machine_capture_status(void *stream, int *status) {
+    queue *on = queue_of(stream, current_device);
+    *status = on->graph != NULL;
+    return on < queues + FAKE_DEVICES && capture_count ? CAPTURE_IMPLIED : FINE;
+}
+
+outcome machine_event_create(void **handle) {
+    event *made = *handle = machine_new(sizeof *made);
+    made->device = current_device;
+    machine.objects++;
+    return FINE;
+}
+
+/* A real driver takes a record on a captured stream, and fails the query or wait that follows. */
+outcome machine_event_record(void *handle, void *stream) {
+    event *recorded = handle;
+    queue *on = queue_of(stream, current_device);
+    if (require(on->device == recorded->device, "an event and its stream must share a context") ||
+        require(!on->graph, "no fence on a captured stream") || check_legacy_use(on))
+        return FAILED;
+    recorded->on = on;
+    recorded->after = on->queued;
+    return FINE;
+}
+
+outcome machine_event_query(void *handle) {
+    const event *asked = handle;
+    return !asked->on || asked->on->done >= asked->after ? FINE : NOT_READY;
+}
+
+outcome machine_event_wait(void *handle) {
+    const event *awaited = handle;
+    return awaited->on ? run_until(awaited->on, awaited->after) : FINE;
+}
+
+outcome machine_event_destroy(void *handle) {
+    free(handle);
+    machine.objects--;
+    return FINE;
+}
+
+/* ---- The test's side ---- */
+
+static void *stream_create(int device) {
+    machine_lock();
+    if (queue_count == MAX_STREAMS)
+        abort();
+    queue **handle = handles;
+    while (*handle)
+        handle++;
+    *handle = &queues[queue_count++];
+    (*handle)->device = device;
+    machine_unlock();
+    return handle;
+}
+
+static void stream_destroy(void *stream) {
+    machine_lock();
+    *(queue **)stream = NULL;
+    machine_unlock();
+}
+
+static void finish(void *stream) {
+    machine_lock();
+    queue *on = queue_of(stream, current_device < 0 ? 0 : current_device);
+    run_until(on, on->queued);
+    machine_unlock();
+}
+
+static void fill(void *stream, void *ptr, size_t bytes, uint8_t value) {
+    machine_lock();
+    require((uintptr_t)ptr % vendor_alignment == 0, "a kernel's buffer must be aligned");
+    enqueue(queue_of(stream, memory_device(ptr)),
+            (work){.to = ptr, .bytes = bytes, .reach = vendor_kernel_reach(bytes), .value = value});
+    machine_unlock();
+}
+
+static bool holds(void *stream, const void *ptr, size_t bytes, uint8_t value) {
+    machine_lock();
+    queue *on = queue_of(stream, memory_device(ptr));
+    run_until(on, on->queued);
+    const unsigned char *data = memory_access(ptr, bytes);
+    bool same = data && (!bytes || (*data == value && !memcmp(data, data + 1, bytes - 1)));
+    machine_unlock();
+    return same;
+}
+
+static void capture_begin(void *stream) {
+    machine_lock();
+    queue_of(stream, 0)->graph = machine_new(sizeof(work_list));
+    capture_count++;
+    machine_unlock();
+}
+
+static void *capture_end(void *stream) {
+    machine_lock();
+    queue *on = queue_of(stream, 0);
+    work_list *graph = on->graph;
+    on->graph = NULL;
+    capture_count--;
+    machine_unlock();
+    return graph;
+}
+
+static bool is_captured(void *stream) {
+    machine_lock();
+    bool captured = queue_of(stream, 0)->graph != NULL;
+    machine_unlock();
+    return captured;
+}
+
+static void launch(void *graph, void *stream) {
+    machine_lock();
+    for (const work *item = ((work_list *)graph)->first; item; item = item->next)
+        enqueue(queue_of(stream, memory_device(item->to)), *item);
+    machine_unlock();
+}
+
+static void graph_destroy(void *graph) {
+    while (((work_list *)graph)->first)
+        take_first(graph);
+    free(graph);
+}
+
+void streams_connect(fake_driver *driver) {
+    driver->stream_create = stream_create;
+    driver->stream_destroy = stream_destroy;
+    driver->finish = finish;
+    driver->fill = fill;
+    driver->holds = holds;
+    driver->capture_begin = capture_begin;
+    driver->capture_end = capture_end;
+    driver->is_captured = is_captured;
+    driver->launch = launch;
+    driver->graph_destroy = graph_destroy;
+}
