@@ -1,16 +1,12 @@
-# Tests that list devices start the machine's real OpenCL driver.
-set(opencl_environment POCL_CACHE_DIR=${CMAKE_CURRENT_BINARY_DIR}/kernels
-    LSAN_OPTIONS=suppressions=${CMAKE_CURRENT_SOURCE_DIR}/opencl.supp:print_suppressions=0)
+include(${PROJECT_SOURCE_DIR}/cmake/opencl.cmake)
+
 wspool_test(device_registry registry.c ENVIRONMENT ${opencl_environment})
 
-find_package(OpenCL QUIET)
 if(OpenCL_FOUND)
   set(opencl OpenCL::OpenCL)
   add_compile_definitions(HAVE_OPENCL CL_TARGET_OPENCL_VERSION=120)
   wspool_test(device_opencl opencl.c opencl_declarations.c INTERNAL LIBRARIES ${opencl}
               ENVIRONMENT ${opencl_environment})
-else()
-  message(STATUS "wspool: no OpenCL headers, so the OpenCL tests are off")
 endif()
 
 if(NOT CMAKE_SIZEOF_VOID_P EQUAL 8 OR CMAKE_CROSSCOMPILING)
@@ -26,7 +22,7 @@ wspool_test(device_lifetimes lifetimes.c LIBRARIES ${fakes} LABELS threads)
 wspool_test(device_conformance conformance.c interfaces.c subjects.c LIBRARIES ${fakes} ${opencl}
             ENVIRONMENT ${opencl_environment})
 
-find_path(CUDA_HEADERS cuda.h HINTS ENV CUDA_HOME /usr/local/cuda PATH_SUFFIXES include)
+find_path(CUDA_HEADERS cudaTypedefs.h HINTS ENV CUDA_HOME /usr/local/cuda PATH_SUFFIXES include)
 find_library(CUDA_STUB cuda HINTS ${CUDA_HEADERS}/.. PATH_SUFFIXES lib64/stubs lib/stubs
              NO_DEFAULT_PATH)
 if(CUDA_HEADERS)

@@ -57,6 +57,9 @@ typedef struct {
 extern const interface interfaces[];
 extern const size_t interface_count;
 
+/* The cl_mem behind a buffer of the tensor interface on OpenCL; NULL for any other buffer. */
+void *tensor_region(const void *ptr, size_t *offset);
+
 #ifdef __cplusplus
 }
 #endif

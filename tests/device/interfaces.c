@@ -176,6 +176,30 @@ static size_t tensor_slot(state *self, const void *ptr) {
         slot++;
     return slot;
 }
+
+/* An OpenCL tensor has a region and an offset. The suite wants one address, so make one up. */
+static void *regions[1024];
+static size_t region_count;
+#define REGION_SHIFT 50
+
+static void *tensor_address(const wsp_tensor *tensor) {
+    if (tensor->device.device_type != 4) /* kDLOpenCL */
+        return (char *)tensor->data + tensor->byte_offset;
+    size_t i = 0;
+    while (i < region_count && regions[i] != tensor->data)
+        i++;
+    CHECK(i < sizeof regions / sizeof *regions);
+    regions[i] = tensor->data;
+    region_count += i == region_count;
+    return (void *)(((uintptr_t)(i + 1) << REGION_SHIFT) + tensor->byte_offset);
+}
+
+void *tensor_region(const void *ptr, size_t *offset) {
+    size_t number = (uintptr_t)ptr >> REGION_SHIFT;
+    *offset = (uintptr_t)ptr - (number << REGION_SHIFT);
+    return number ? regions[number - 1] : NULL;
+}
+
 static void *tensor_alloc_with(void *self, size_t bytes, size_t alignment, uint32_t flags) {
     CHECK_EQ(alignment, 0);
     int64_t length = bytes > INT64_MAX ? INT64_MAX : (int64_t)bytes;
@@ -185,7 +209,7 @@ static void *tensor_alloc_with(void *self, size_t bytes, size_t alignment, uint3
     size_t slot = tensor_slot(self, NULL);
     CHECK(slot < MAX_TENSORS);
     of(self)->tensors[slot].tensor = tensor;
-    return of(self)->tensors[slot].ptr = (char *)tensor->data + tensor->byte_offset;
+    return of(self)->tensors[slot].ptr = tensor_address(tensor);
 }
 static void *tensor_alloc(void *self, size_t bytes) {
     return tensor_alloc_with(self, bytes, 0, 0);

@@ -141,7 +141,9 @@ typedef struct {
 static opencl_place locate(wsp_device *device, void *ptr) {
     opencl_place place;
     CHECK_OK(wsp_opencl_handles(device, NULL, NULL, &place.queue));
-    CHECK_OK(wsp_opencl_resolve(device, ptr, &place.region, &place.offset));
+    place.region = tensor_region(ptr, &place.offset);
+    if (!place.region)
+        CHECK_OK(wsp_opencl_resolve(device, ptr, &place.region, &place.offset));
     return place;
 }
 
