@@ -1,0 +1,5 @@
+include(${PROJECT_SOURCE_DIR}/cmake/opencl.cmake)
+if(OpenCL_FOUND)
+  add_executable(bench_opencl opencl.c)
+  target_link_libraries(bench_opencl PRIVATE wspool OpenCL::OpenCL)
+endif()

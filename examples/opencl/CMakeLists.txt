@@ -1,0 +1,6 @@
+include(${PROJECT_SOURCE_DIR}/cmake/opencl.cmake)
+if(OpenCL_FOUND)
+  wspool_example(sub_buffer sub_buffer.c)
+  target_link_libraries(sub_buffer PRIVATE OpenCL::OpenCL)
+  set_tests_properties(example_sub_buffer PROPERTIES ENVIRONMENT "${opencl_environment}")
+endif()
