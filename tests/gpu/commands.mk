@@ -1,0 +1,8 @@
+.PHONY: gpu-test gpu-bench
+GPU_PYTHON ?= python3
+
+gpu-test: ## test on a real NVIDIA GPU; without one, only compile
+	@GPU_PYTHON=$(GPU_PYTHON) tests/gpu/run test
+
+gpu-bench: ## replay the traces on a real NVIDIA GPU, beside cudaMalloc and cudaMallocAsync
+	@tests/gpu/run bench
