@@ -19,6 +19,8 @@ from .._sizes import parse_size
 TRIGGERS = {
     "numpy": "numpy",
     "torch_cpu": "torch",
+    "torch_cuda": "torch",
+    "cupy": "cupy",
 }
 
 _wanted: set[str] = set()

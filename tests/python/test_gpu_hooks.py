@@ -1,0 +1,197 @@
+"""The entry points of the PyTorch and CuPy GPU hooks, on the fake CUDA driver."""
+
+import os
+import subprocess
+import textwrap
+from pathlib import Path
+
+import pytest
+
+HERE = Path(__file__).parent
+
+
+@pytest.fixture(scope="session")
+def fake_cuda(tmp_path_factory):
+    library = tmp_path_factory.mktemp("driver") / "libcuda.so.1"
+    parts = [
+        HERE.parent / f"device/fake/{name}.c" for name in ("cuda", "machine", "memory", "streams")
+    ]
+    flags = ["-shared", "-fPIC", "-pthread", "-Wl,-soname,libcuda.so.1"]
+    subprocess.run([os.environ.get("CC", "cc"), *flags, *parts, "-o", library], check=True)
+    return library
+
+
+@pytest.fixture
+def on_fake(plain, fake_cuda):
+    def run_script(preamble, source):
+        paths = {"FAKE_CUDA": str(fake_cuda), "PYTHONPATH": str(HERE / "gpu_hooks")}
+        head = f"import pytest, wspool\nfrom fake_cuda import fake, MIB\n{preamble}\n"
+        environment = {**os.environ, **paths, "PYTHONDONTWRITEBYTECODE": "1"}
+        return plain(head + textwrap.dedent(source), env=environment)
+
+    return run_script
+
+
+@pytest.fixture
+def with_torch(on_fake):
+    pytest.importorskip("torch")
+    return lambda source: on_fake("from as_torch import *\nwspool.install('torch')", source)
+
+
+@pytest.fixture
+def with_cupy(on_fake):
+    pytest.importorskip("cupy")
+    return lambda source: on_fake("from as_cupy import *\nwspool.install('cupy')", source)
+
+
+def test_torch_allocates_from_each_devices_pool_and_survives_running_out(with_torch):
+    with_torch("""
+        assert fake.calls == 0, "installing must not start the driver"
+        fake.capacity_bytes = 100 * MIB
+        first, second = alloc(60 * MIB, device=0), alloc(5 * MIB, device=1)
+        assert alloc(0) is None
+        assert [wspool.stats(f"cuda:{i}").live_bytes for i in (0, 1)] == [60 * MIB, 5 * MIB]
+        with pytest.raises(RuntimeError, match="OutOfMemoryError: CUDA out of memory.*60.0 MiB"):
+            alloc(60 * MIB)
+        with pytest.raises(RuntimeError, match="^Error: wspool: .*last index is 1"):
+            alloc(1, device=2)
+        free(first), free(second, device=1), free(None)
+        free(alloc(90 * MIB))
+        empty_cache()
+        assert list(fake.held_bytes) == [0, 0]
+        assert wspool.hooks.served()["torch_cuda"] == 3
+    """)
+
+
+def test_torch_record_stream_keeps_a_buffer_until_the_other_stream_is_done(with_torch):
+    with_torch("""
+        own, other = fake.stream_create(1), fake.stream_create(1)
+        alloc(1, device=0)
+        first = alloc(MIB, 1, own)
+        record_stream(first, other)
+        record_stream(12345 * 256, other)  # another library's memory
+        fake.fill(other, first, MIB, 1)
+        free(first, 1)
+        second = alloc(MIB, 1, own)
+        fake.fill(own, second, MIB, 2)
+        fake.finish(own), fake.finish(other)
+        assert fake.holds(own, second, MIB, 2)
+    """)
+
+
+def test_torch_graphs_keep_their_memory_until_the_last_of_their_pool_is_released(with_torch):
+    with_torch("""
+        stream = fake.stream_create(0)
+
+        def capture(pool_id, meanwhile=empty_cache):
+            begin_capture(pool_id, stream)
+            meanwhile()
+            temporary = alloc(8 * MIB, 0, stream)
+            fake.fill(stream, temporary, 8 * MIB, 1)
+            free(temporary)
+            return end_capture(pool_id, stream)
+
+        capture(1)
+        capture(2, meanwhile=lambda: release(1))  # as the garbage collector might
+        graph = capture(2)
+        release(2)
+        empty_cache()
+        later = alloc(8 * MIB, 0, stream)
+        fake.fill(stream, later, 8 * MIB, 2)
+        fake.launch(graph, stream)
+        assert fake.holds(stream, later, 8 * MIB, 2)
+        free(later), release(2), empty_cache()
+        assert fake.held_bytes[0] == 0
+    """)
+
+
+def test_torch_calls_that_a_pluggable_allocator_breaks_still_work(with_torch):
+    done = with_torch("""
+        torch.cuda.memory.is_initialized = lambda: True
+        assert torch.cuda.memory_allocated(0) == 0
+        free(alloc(3 * MIB)), alloc(1000)
+        torch.cuda.reset_peak_memory_stats(0)
+        assert torch.cuda.memory_allocated(0) == 1000
+        assert torch.cuda.max_memory_allocated(0) >= 3 * MIB
+        assert torch.cuda.memory_reserved(0) == fake.held_bytes[0]
+        torch.backends.cudnn.benchmark = True
+        assert not torch.backends.cudnn.benchmark
+    """)
+    assert "not reset" in done.stderr and "cudnn.benchmark stays off" in done.stderr
+
+
+def test_torch_that_has_used_the_gpu_is_refused_with_the_cause(on_fake):
+    pytest.importorskip("torch")
+    source = """
+        torch.cuda.is_initialized = lambda: True
+        with pytest.raises(wspool.HookError, match="used the GPU already"):
+            wspool.install("torch")
+    """
+    on_fake("from as_torch import *", source)
+
+
+def test_cupy_allocates_from_the_pool_and_survives_running_out(with_cupy):
+    with_cupy("""
+        fake.capacity_bytes = 100 * MIB
+        kept = cupy.cuda.alloc(60 * MIB)
+        assert wspool.stats("cuda:0").live_bytes == 60 * MIB
+        with pytest.raises(cupy.cuda.memory.OutOfMemoryError) as caught:
+            cupy.cuda.alloc(60 * MIB)
+        assert "cuda:0" in str(caught.value.__cause__)
+        assert cupy.cuda.alloc(10 * MIB).ptr
+        wspool.uninstall()
+        assert cupy.cuda.get_allocator() == cupy.get_default_memory_pool().malloc
+        del kept
+        assert wspool.stats("cuda:0").live_bytes == 0
+        assert wspool.hooks.served()["cupy"] == 2
+    """)
+
+
+def test_cupy_streams_do_not_share_memory_under_queued_work_even_once_dropped(with_cupy):
+    with_cupy("""
+        for _ in range(600):
+            stream = Stream()
+            memory = cupy.cuda.alloc(1000)
+            fake.fill(stream.ptr, memory.ptr, 1000, 1)
+            del memory
+        stream = Stream()
+        kept = cupy.cuda.alloc(1000)
+        fake.fill(stream.ptr, kept.ptr, 1000, 2)
+        fake.finish(stream.ptr)
+        wspool.trim()  # the fake objects to a fence on a destroyed stream
+        assert fake.holds(stream.ptr, kept.ptr, 1000, 2)
+        assert len(wspool.hooks.cupy._streams) <= 256
+    """)
+
+
+def test_cupy_graphs_keep_their_memory_until_they_are_dropped(with_cupy):
+    with_cupy("""
+        stream = Stream()
+
+        def capture():
+            stream.begin_capture()
+            fake.fill(stream.ptr, cupy.cuda.alloc(8 * MIB).ptr, 8 * MIB, 1)
+            return stream.end_capture()
+
+        graph = capture()
+        for _ in range(10):
+            capture()
+        wspool.trim()
+        assert fake.held_bytes[0] <= 24 * MIB
+        later = cupy.cuda.alloc(8 * MIB)
+        fake.fill(stream.ptr, later.ptr, 8 * MIB, 2)
+        fake.launch(graph.handle, stream.ptr)
+        assert fake.holds(stream.ptr, later.ptr, 8 * MIB, 2)
+    """)
+
+
+def test_cupy_without_a_gpu_fails_as_it_does_without_the_hook(run, plain):
+    pytest.importorskip("cupy")
+    source = """
+        import cupy
+        try:
+            print(int(cupy.arange(4).sum()))
+        except cupy.cuda.runtime.CUDARuntimeError as error:
+            print(error)
+    """
+    assert run(source).stdout == plain(source).stdout
