@@ -150,14 +150,16 @@ wsp_status wspi_lane_create(wsp_shared *shared, wspi_lane **out) {
 }
 
 /* Needs everything locked. Of the vacant lanes, the one with most memory is the warmest. */
-static wspi_lane *lane_to_adopt(wsp_shared *shared) {
+static wspi_lane *lane_to_adopt(wsp_shared *shared, void *stream) {
     wspi_lane *best = NULL;
     WSPI_EACH_LANE(lane, shared)
         if (lane->vacant && (!best || lane->pool->held_bytes > best->pool->held_bytes))
             best = lane;
     if (best)
         return best;
-    if (++shared->arrivals >= ARRIVALS_PER_SWEEP)
+    /* A sweep waits for the device, which would ruin a capture that was not announced. */
+    if (++shared->arrivals >= ARRIVALS_PER_SWEEP &&
+        !wspi_device_is_capturing(shared->device, stream))
         wspi_shared_sweep(shared);
     if (shared->lane_count < LANES_KEPT)
         return NULL;
@@ -176,7 +178,7 @@ wsp_status wspi_lane_for_stream(wsp_shared *shared, void *stream, wspi_lane **ou
     }
     WSPI_EACH_LANE(lane, shared)
         wspi_lane_lock(lane);
-    *out = lane_to_adopt(shared);
+    *out = lane_to_adopt(shared, stream);
     if (*out)
         wspi_lane_assign(shared, *out, stream);
     WSPI_EACH_LANE(lane, shared)

@@ -152,6 +152,19 @@ TEST(other_streams_work_on_during_a_capture_without_ruining_it) {
     launch_and_close(&s);
 }
 
+TEST(a_capture_that_was_not_announced_is_not_ruined_by_new_streams) {
+    scene s = {0};
+    open_scene(&s, 0);
+    for (int i = 0; i < 20; i++) {
+        void *stream = async_stream(&s.gpu);
+        async_capture_begin(&s.gpu, stream);
+        run_kernel(&s.gpu, s.shared, MIB, stream);
+        async_destroy_graph(&s.gpu, async_capture_end(&s.gpu));
+    }
+    CHECK_EQ(s.gpu.waits, 0);
+    CHECK_OK(wsp_shared_destroy(s.shared));
+}
+
 TEST(a_capture_at_the_limit_borrows_the_stream_s_idle_memory) {
     scene s = {0};
     open_scene(&s, 32 * MIB);

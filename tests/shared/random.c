@@ -67,8 +67,9 @@ static bool run_with_failure(uint64_t seed, bool host, failure_kind kind, size_t
     if (host)
         CHECK_OK(wsp_device_open("host-small-pages", &device));
     workload w = {.seed = seed, .gpu = host ? NULL : &gpu, .eventful = true};
-    wsp_pool_options options = {
-        .struct_size = sizeof options, .limit_bytes = 12 * MIB, .reserve_bytes = seed & 1 ? 0 : MIB};
+    wsp_pool_options options = {.struct_size = sizeof options,
+                                .limit_bytes = 12 * MIB,
+                                .reserve_bytes = seed & 1 ? 0 : MIB};
     gpu.fail_call = kind == DEVICE_CALL ? nth : 0;
     wspi_fail_allocation(kind == BOOKKEEPING ? nth : 0);
     wsp_status status = wsp_shared_create(device, &options, &w.shared);
