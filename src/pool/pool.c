@@ -2,6 +2,7 @@
  * stages that pool.h lists. */
 #include "platform/platform.h"
 #include "pool/blocks.h"
+#include "pool/inspect/stage.h"
 #include "pool/learn.h"
 #include "pool/regions.h"
 
@@ -33,7 +34,7 @@ wsp_status wspi_pool_create(wsp_device *device, const wsp_pool_options *given,
     pool->account = account ? account : &pool->own_account;
     pool->owner = owner;
     pool->epoch_length = 100;
- pool->splits_idle = true;
+    pool->splits_idle = true;
     atomic_init(&pool->own_account.limit_bytes, options.limit_bytes);
     status = wspi_heap_prepare(&pool->heap, 1) ? wspi_inspect_start(pool) : WSP_E_OUT_OF_MEMORY;
     if (!status && !(options.flags & WSP_POOL_NO_LEARNING) && wspi_env_flag("WSPOOL_LEARN", true))
@@ -199,7 +200,9 @@ void *wspi_pool_resize(wsp_pool *pool, void *ptr, size_t bytes, size_t alignment
         return ptr;
     if (ptr && wspi_device_copy(pool->device, NULL, NULL, 0, NULL))
         return NULL;
-    void *moved = wspi_pool_alloc(pool, &(wspi_request){bytes, alignment, NULL}, 0);
+    wspi_request request = {bytes, alignment, NULL};
+    void *moved = ptr && pool->inspect ? wspi_inspect_successor(pool, ptr, &request)
+                                       : wspi_pool_alloc(pool, &request, 0);
     if (!moved || !ptr)
         return moved;
     bool copied = !wspi_device_copy(pool->device, moved, ptr, wspi_min(bytes, old_bytes),
@@ -332,7 +335,7 @@ wsp_status wsp_reserve(wsp_pool *pool, size_t bytes) {
 wsp_status wsp_trim(wsp_pool *pool, size_t keep_bytes) {
     if (!pool)
         return WSPI_NULL_ARGUMENT("pool");
-    if (pool->held_bytes > keep_bytes)
+    if (pool->held_bytes > keep_bytes || pool->holds)
         pool_flush(pool);
     return wspi_core_trim(pool, keep_bytes, WSPI_WAIT_STREAM);
 }

@@ -55,8 +55,8 @@ struct wsp_pool {
     uint64_t allocations, frees;
 
     bool heap_only;     /* no other stage wants to see calls */
-    bool splits_idle; /* false for a moment: an idle region serves only its own size */
- size_t small_bytes; /* a block below this is WSPI_SMALL */
+    bool splits_idle;   /* false for a moment: an idle region serves only its own size */
+    size_t small_bytes; /* a block below this is WSPI_SMALL */
     size_t granule_bytes, padding_bytes;
     uint64_t next_tick; /* the count of allocations at which decay and learning next run */
     wspi_entry parked;

@@ -192,7 +192,8 @@ static wsp_status release_block_pages(wsp_pool *pool, release_job *job, uint32_t
         return WSP_E_OUT_OF_MEMORY;
     const wspi_block *block = &pool->heap.blocks[index];
     uintptr_t start = block->address, end = start + block->size;
-    if (!block->paged) return WSP_OK;
+    if (!block->paged)
+        return WSP_OK;
     /* Beside a hole or an edge, the boundary is already on a page. */
     uint8_t before = pool->heap.blocks[block->before].state;
     uint8_t after = pool->heap.blocks[block->after].state;
@@ -411,8 +412,10 @@ static size_t make_room(wsp_pool *pool, wspi_kind kind, size_t size) {
     if (kind == WSPI_LASTING)
         return least / size * size;
     pool->splits_idle |= !pool->patience;
- if (pool->patience && (released || !pool->splits_idle)) { pool->patience--;
- if (!pool->splits_idle) return size;
+    if (pool->patience && (released || !pool->splits_idle)) {
+        pool->patience--;
+        if (!pool->splits_idle)
+            return size;
     } else if (released && pool->live_bytes + size <= peak) {
         pool->slack_bytes = wspi_min(peak, pool->slack_bytes + growth / 16 + peak / 1024);
         /* One region in place of those that went can serve whatever they did. */

@@ -88,7 +88,8 @@ bool wspi_plan_make_way(wsp_pool *pool, size_t size) {
      * splitting the old ones would hold far more. */
     if (learner->last_miss == WSP_MISS_LARGER && pool->patience && !pool->device->ops.page_bytes)
         pool->splits_idle = false;
-    return wspi_layout_unbind(pool); }
+    return wspi_layout_unbind(pool);
+}
 
 /* ---- To the plan ---- */
 
@@ -180,10 +181,11 @@ static bool claim_layout(wsp_pool *pool) {
     for (size_t i = 0; i < layout->segment_count; i++) {
         claim_segment(pool, &layout->segments[i]);
         if (pool->heap.blocks[layout->segments[i].block].kind == WSPI_LARGE)
- learner->bound_bytes += layout->segments[i].size;
+            learner->bound_bytes += layout->segments[i].size;
     }
     learner->bound = true;
     learner->bound_at = pool->allocations;
+    learner->bound_time = wspi_now(pool);
     learner->inherited_strays = learner->stray_count != 0;
     return true;
 }
@@ -227,7 +229,8 @@ void wspi_layout_bind(wsp_pool *pool) {
     wspi_layout_destroy(&learner->layout);
     learner->stale = false;
     uint64_t calls = pool->device_allocs;
-    if (!wspi_layout_make(pool, &learner->layout) || !release_unplanned_pages(pool) || !claim_layout(pool)) {
+    if (!wspi_layout_make(pool, &learner->layout) || !release_unplanned_pages(pool) ||
+        !claim_layout(pool)) {
         wspi_layout_destroy(&learner->layout);
         return;
     }
@@ -237,6 +240,6 @@ void wspi_layout_bind(wsp_pool *pool) {
     pool->slack_bytes = 0;
     pool->splits_idle = true;
     pool->patience = learner->layout_debt < FREE_LAYOUTS ? WSPI_PATIENCE : 0;
-    learner->tidies = 3;
+    learner->tidies = 3 + 2 * learner->tape.longest_life / learner->tape.period_calls;
     learner->tidy_at = pool->next_tick = 0;
 }

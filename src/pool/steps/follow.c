@@ -47,7 +47,8 @@ static bool wants_layout(const wsp_pool *pool) {
 static void resume(wsp_pool *pool) {
     wspi_learner *learner = pool->learner;
     if (learner->bound && !learner->stray_count && !learner->lost && !pool->inspect &&
-        !pool->holds_active && pool->allocations < pool->next_tick && !wants_layout(pool))
+        !pool->holds_active && pool->allocations < pool->next_tick && !wants_layout(pool) &&
+        !(learner->tidies && learner->tape.slot_count > learner->tape.period_slots))
         pool->cursor = &learner->tape.entries[learner->at];
 }
 
@@ -292,8 +293,11 @@ static void bind_if_due(wsp_pool *pool, size_t bytes) {
         learner->loaded = false;
         return;
     }
-    if (!learner->may_bind && learner->at != learner->tape.low_at)
+    /* A jump past the low point lands where more is live, so it counts only if it keeps happening.
+     */
+    if (learner->at != learner->tape.low_at && (!learner->may_bind || ++learner->lows_skipped < 3))
         return;
+    learner->lows_skipped = 0;
     for (size_t i = 0; i < learner->stray_count; i++)
         learner->stale |= (uint32_t)wspi_now(pool) - learner->strays[i].born >
                           2 * (learner->tape.call_count + learner->tape.longest_life);
@@ -370,6 +374,10 @@ static void free_block(wsp_pool *pool, uint32_t *link) {
     size_t bytes = wspi_block_bytes(&block);
     wspi_block_free(pool, link);
     wspi_record_free(pool, bytes, block.born);
+    /* A large buffer from before the layout has gone: its memory should go before more is used. */
+    if (learner->tidies && block.kind == WSPI_LARGE && bytes > learner->bound_bytes / 32 &&
+        (uint32_t)wspi_now(pool) - block.born > wspi_now(pool) - learner->bound_time)
+        pool->next_tick = 0;
     if (block.slot >= tape->slot_count || tape->slots[block.slot].diverted != block.address)
         return;
     wspi_slot *slot = &tape->slots[block.slot];

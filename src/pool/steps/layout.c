@@ -20,6 +20,8 @@ typedef struct {
     uint64_t offset; /* as the planner sees it */
     size_t used;
     bool paged;
+    size_t live_blocks;
+    uintptr_t live_end; /* of the last of them */
 } span;
 
 typedef struct {
@@ -35,7 +37,7 @@ typedef struct {
     bool top_is_elastic; /* what the layout does not use of it costs nothing */
 
     wspi_plan_item *items; /* the major slots in their order, then the walls */
-    size_t planned;
+    size_t planned, pinned_in_top;
     uint64_t height;
 
     /* Where sizes vary, a step may outgrow the plan. Minor slots then have a span of their own,
@@ -153,8 +155,12 @@ static bool find_spans(layout_job *job) {
         while (edge->kind == WSPI_LARGE && block != edge) {
             bool first = block->before == region->edge;
             span found = {.address = block->address, .paged = edge->paged};
-            for (; wspi_block_can_be_planned(pool, block); block = &blocks[block->after])
+            for (; wspi_block_can_be_planned(pool, block); block = &blocks[block->after]) {
                 found.size += block->size;
+                found.live_blocks += block->state == WSPI_LIVE;
+                found.live_end =
+                    block->state == WSPI_LIVE ? block->address + block->size : found.live_end;
+            }
             if (found.size >= WSPI_SMALL_BYTES / 4 &&
                 !offer_span(job, found, region, first && block == edge, block == edge))
                 return false;
@@ -195,27 +201,31 @@ static size_t add_walls(layout_job *job) {
 static size_t fill_items(layout_job *job, bool pin) {
     const wspi_tape *tape = &job->pool->learner->tape;
     const wspi_heap *heap = &job->pool->heap;
-    wspi_plan_item *major = job->items, *minor = job->minor_items; size_t pinned = 0;
+    wspi_plan_item *major = job->items, *minor = job->minor_items;
+    size_t pinned = job->pinned_in_top = 0;
     for (const wspi_slot *slot = tape->slots; slot < tape->slots + tape->slot_count; slot++) {
         if (slot->free_at == WSPI_NOWHERE)
             continue;
- wspi_plan_item *item = slot->bytes < job->minor_bytes ? minor++ : major++;
- *item = (wspi_plan_item){
+        wspi_plan_item *item = slot->bytes < job->minor_bytes ? minor++ : major++;
+        *item = (wspi_plan_item){
             .size = slot_size(job, slot),
             .alignment = wspi_max((size_t)1 << slot->alignment_log, job->pool->granule_bytes),
             .lower = slot->alloc_at,
             .upper = slot->alloc_at + wspi_tape_distance(tape, slot->alloc_at, slot->free_at),
         };
-        for (size_t i = 0; pin && slot->diverted && slot->bytes >= job->minor_bytes && i <= job->gap_count; i++) {
+        for (size_t i = 0;
+             pin && slot->diverted && slot->bytes >= job->minor_bytes && i <= job->gap_count; i++) {
             size_t offset = slot->diverted - job->spans[i].address;
             if (offset < job->spans[i].size && slot->diverted % item->alignment == 0 &&
                 heap->blocks[*wspi_heap_link(heap, slot->diverted)].size == item->size) {
                 item->offset = job->spans[i].offset + offset;
                 item->fixed = true;
                 pinned++;
+                job->pinned_in_top += i == job->gap_count;
             }
         }
-        } return pinned;
+    }
+    return pinned;
 }
 
 static bool place_items(layout_job *job) {
@@ -269,6 +279,12 @@ static span *span_of(const layout_job *job, uint64_t offset) {
 static bool settle_top(layout_job *job) {
     wsp_pool *pool = job->pool;
     span *top = &job->spans[job->gap_count];
+    /* Addresses are free, so the top starts past any buffer that would be in its way. */
+    if (top->paged && top->live_blocks > job->pinned_in_top) {
+        size_t skipped = wspi_round_up(top->live_end, job->alignment) - top->address;
+        top->address += skipped;
+        top->size -= wspi_min(skipped, top->size);
+    }
     size_t used = top->used, spare = used / (pool->learner->tape.exact && !job->varies ? 512 : 24);
     if (!used || (used <= top->size && (job->top_is_elastic || top->size - used <= spare)))
         return true;
@@ -299,7 +315,8 @@ static void add_segment(wspi_layout *layout, const span *home) {
         return;
     layout->segments[layout->segment_count++] = (wspi_segment){home->address, home->used, 0};
     if (home->paged) {
-        layout->paged_start = layout->paged_end ? wspi_min(layout->paged_start, home->address) : home->address;
+        layout->paged_start =
+            layout->paged_end ? wspi_min(layout->paged_start, home->address) : home->address;
         layout->paged_end = wspi_max(layout->paged_end, home->address + home->used);
     }
 }
@@ -349,9 +366,11 @@ bool wspi_layout_make(wsp_pool *pool, wspi_layout *layout) {
         job.varies |= slot->varies;
         job.alignment = wspi_max(job.alignment, (size_t)1 << slot->alignment_log);
     }
-    if (!choose_sizes(&job)) return false;
- choose_minor_slots(&job);
- bool made = find_spans(&job) && (job.minor_items = wspi_calloc(job.minor_count, sizeof *job.minor_items)) &&
+    if (!choose_sizes(&job))
+        return false;
+    choose_minor_slots(&job);
+    bool made = find_spans(&job) &&
+                (job.minor_items = wspi_calloc(job.minor_count, sizeof *job.minor_items)) &&
                 (job.items = wspi_calloc(job.planned + job.gap_count + 1, sizeof *job.items)) &&
                 place_items(&job) && job.height <= WSPI_MAX_BYTES && write_layout(&job, layout);
     if (!made)

@@ -8,7 +8,7 @@
 
 #include <stdlib.h>
 
-#define FIRST_LOOK 32u
+#define FIRST_LOOK 16u
 #define YOUTH 32768u /* allocations during which a pattern is worth looking hard for */
 
 wsp_status wspi_learner_create(wsp_pool *pool) {
@@ -83,7 +83,7 @@ bool wspi_learner_adopt(wsp_pool *pool, wspi_tape *tape) {
     if (tape && tape->period_slots / 2 > learner->longest_period) {
         learner->longest_period = tape->period_slots;
         learner->layout_debt = learner->renewals = 0;
- learner->next_layout = pool->allocations;
+        learner->next_layout = pool->allocations;
     }
     wspi_tape_destroy(&learner->tape);
     wspi_layout_destroy(&learner->layout);
@@ -94,6 +94,7 @@ bool wspi_learner_adopt(wsp_pool *pool, wspi_tape *tape) {
     learner->adopted_at = pool->allocations;
     learner->heap_allocations = learner->poor_since = learner->look_gap = 0;
     learner->at = learner->lost = learner->tidies = 0;
+    pool->splits_idle = true;
     learner->stale = learner->may_bind = learner->loaded = false;
     wspi_learner_watch(pool);
     wspi_pool_refresh(pool);
@@ -133,6 +134,9 @@ static bool follow_pattern(wsp_pool *pool, const wspi_pattern *pattern) {
     wspi_tape tape;
     if (!wspi_tape_from_pattern(&tape, &learner->history, pattern))
         return false;
+    tape.swing_bytes = pattern->swing_bytes;
+    bool change = learner->tape.exact && pattern->length / 4 < learner->tape.period_calls;
+    learner->changes = change ? learner->changes + (learner->changes < 6) : 0;
     if (!wspi_learner_adopt(pool, &tape)) {
         wspi_tape_destroy(&tape);
         return false;
@@ -147,20 +151,36 @@ static bool follow_pattern(wsp_pool *pool, const wspi_pattern *pattern) {
     return true;
 }
 
+static uint64_t swing_of(const wspi_history *history, const wspi_pattern *pattern) {
+    int64_t live = 0, least = 0, most = 0;
+    for (size_t i = 0; i < pattern->length; i++) {
+        const wspi_call *call = &history->calls[pattern->begin + i];
+        live += call->age ? -(int64_t)call->bytes : (int64_t)call->bytes;
+        least = live < least ? live : least;
+        most = live > most ? live : most;
+    }
+    return (uint64_t)(most - least);
+}
+
 static bool is_better(const wsp_pool *pool, const wspi_pattern *pattern, bool poor) {
     const wspi_learner *learner = pool->learner;
     const wspi_tape *tape = &learner->tape;
     if (!tape->length || (pattern->mark_count && !tape->marked))
         return true;
-    /* Evaluation between spells of training is shorter, and not worth losing the plan for. */
-    bool shorter = pattern->length < tape->period_calls - tape->period_calls / 4;
-    size_t proof = (shorter ? 8 : 2) * (size_t)tape->period_calls;
+    /* Evaluation between spells of training needs less memory, and is not worth the plan. */
+    bool lighter = pattern->swing_bytes < tape->swing_bytes - tape->swing_bytes / 4;
     if (!pattern->coverage)
-        return poor && !shorter;
-    /* Where the number of calls is known to change, two steps alike may be chance. */
-    if (!tape->exact)
-        return pattern->coverage >= (pattern->length == tape->period_calls && !learner->recheck ? 1 : 2) * proof || (poor && !shorter);
-    return pattern->shape == tape->shape ? poor : pattern->coverage >= proof || (poor && !shorter);
+        return poor && !lighter && !tape->exact;
+    /* Steps in a random order repeat now and then, so each change of mind needs more proof. */
+    if (pattern->length > tape->period_calls &&
+        pattern->coverage / pattern->length < 2 + learner->changes)
+        return false;
+    size_t turns = lighter ? 16 : !tape->exact && learner->recheck ? 4 : 2;
+    if (poor && !lighter)
+        return pattern->shape != tape->shape ||
+               learner->poor_since < pool->allocations - 2 * (uint64_t)tape->period_slots;
+    return (pattern->shape != tape->shape || !tape->exact) &&
+           pattern->coverage >= wspi_min(turns * tape->period_calls, WSPI_MAX_HISTORY / 2);
 }
 
 static void fall_asleep(wsp_pool *pool) {
@@ -171,7 +191,8 @@ static void fall_asleep(wsp_pool *pool) {
     learner->sleep_length =
         wspi_max(4 * history->count, wspi_min(2 * learner->sleep_length, 32 * WSPI_MIB));
     learner->next_look = pool->allocations + learner->sleep_length;
-    learner->asleep = true;
+    learner->asleep = pool->splits_idle = true;
+    pool->patience = 0;
     free(history->calls);
     history->calls = NULL;
     history->capacity = 0;
@@ -214,30 +235,38 @@ static void look(wsp_pool *pool, bool marked) {
     wspi_pattern pattern =
         marked ? wspi_find_marked_pattern(&learner->history)
                : wspi_find_unmarked_pattern(&learner->history, !tape->length || poor);
+    pattern.swing_bytes = swing_of(&learner->history, &pattern);
     bool adopted =
         pattern.length && is_better(pool, &pattern, poor) && follow_pattern(pool, &pattern);
     learner->hope = pattern.promising || (marked && learner->history.mark_count < 8) ? 3
                     : learner->hope ? learner->hope - 1
                                     : 0;
-    if (!learner->hope) pool->patience = 0;
+    /* Patience is put aside while nothing repeats. */
+    unsigned patience = pool->patience + learner->spare_patience;
+    pool->patience = learner->hope ? (unsigned)wspi_min(patience, WSPI_PATIENCE) : 0;
+    learner->spare_patience = learner->hope ? 0 : patience;
     /* A look without marks reads the whole history, so it must come ever more rarely. */
     bool eager = learner->hope && (!tape->length || poor || count < YOUTH / 4);
- uint64_t gap = marked ? 0 : count / (eager ? 16 : 4);
+    uint64_t gap = marked ? 0 : count / (eager ? 16 : 4);
     if (tape->length && !adopted && pool->allocations > YOUTH)
         gap = learner->look_gap =
             wspi_min(wspi_max(2 * learner->look_gap, gap + 1), 16 * (count + 64));
     else if (marked && !tape->length && learner->history.mark_count >= 8)
         gap = count / 8;
     learner->next_look = pool->allocations + (marked ? gap : wspi_max(gap, 8));
-    bool hopeless = tape->length
-                        ? learner->poor_since && pool->allocations - learner->poor_since >
-                                                     16 * (uint64_t)tape->period_slots + 4096
-                        : count >= (learner->hope ? WSPI_MAX_HISTORY * 3 / 4 : 2 * YOUTH);
+    bool failed = learner->poor_since &&
+                  pool->allocations - learner->poor_since > 16 * (uint64_t)tape->period_slots + 256;
     /* Tapes that come and go are as bad as none. */
-    learner->churn = adopted && poor ? learner->churn + 1 : poor ? learner->churn : 0;
-    if (hopeless || learner->churn > 8) {
+    if (failed || (adopted && poor))
+        learner->churn++;
+    else if (tape->length && !poor && !adopted && seen >= tape->period_slots)
         learner->churn = 0;
+    if (learner->churn > 8 ||
+        (!tape->length && count >= (learner->hope ? WSPI_MAX_HISTORY * 3 / 4 : 2 * YOUTH))) {
+        learner->churn /= 2;
         fall_asleep(pool);
+    } else if (failed) {
+        wspi_learner_adopt(pool, NULL);
     }
 }
 
@@ -245,15 +274,17 @@ static void tidy(wsp_pool *pool) {
     wspi_learner *learner = pool->learner;
     if (learner->bound)
         wspi_release_idle(pool, 0, 1u << WSPI_SMALL | 1u << WSPI_LARGE, WSPI_WAIT_STREAM);
+    if (pool->allocations < learner->tidy_at)
+        return;
     learner->tidies--;
-    learner->tidy_at = pool->allocations + (learner->tape.slot_count + 1) / 2;
+    learner->tidy_at = pool->allocations + (learner->tape.period_slots + 1) / 2;
 }
 
 uint64_t wspi_learner_tick(wsp_pool *pool) {
     wspi_learner *learner = pool->learner;
     if (!learner)
         return UINT64_MAX;
-    if (learner->tidies && pool->allocations >= learner->tidy_at)
+    if (learner->tidies)
         tidy(pool);
     uint64_t next = learner->next_look;
     if (pool->allocations >= next) {

@@ -59,6 +59,7 @@ typedef struct {
     size_t coverage;      /* calls up to its end that repeat its order exactly; 0: only roughly */
     size_t first_mark, mark_count; /* the marks that end its steps */
     uint32_t shape;                /* the same wherever the circle is cut */
+    uint64_t swing_bytes;          /* from the least to the most that is live */
     bool promising;                /* something in the history repeats, if not this much */
 } wspi_pattern;
 
@@ -88,6 +89,7 @@ typedef struct {
     uint32_t low_at;                     /* the alloc before which the least is live */
     uint32_t longest_life;               /* in calls, of any buffer that is ever freed */
     uint32_t shape;
+    uint64_t swing_bytes; /* of the pattern */
     bool marked, exact;
 } wspi_tape;
 
@@ -147,7 +149,7 @@ typedef struct {
     wspi_place *places; /* by address, then position */
     size_t place_count;
     uintptr_t paged_start, paged_end; /* around the segments that lie in reservations */
- size_t *limits; /* of each slot */
+    size_t *limits;                   /* of each slot */
 } wspi_layout;
 
 typedef struct wspi_learner {
@@ -175,8 +177,10 @@ typedef struct wspi_learner {
     uint64_t adopted_at, heap_allocations, earlier_hits, off_tape, plans_built;
     uint64_t next_look, look_gap, sleep_length, poor_since;
     uint64_t next_layout, next_renewal, tidy_at, bound_at;
+    uint64_t bound_time; /* bound_at, as wspi_now */
     uint32_t longest_period;
-    unsigned tidies, layout_debt, renewals, hope, churn;
+    unsigned tidies, layout_debt, renewals, spare_patience, pile, lows_skipped, hope, churn,
+        changes;
     bool recheck; /* the last look came after a miss, so the next may see a new pattern */
     struct {
         uint64_t allocations, off_tape, misses, walked;

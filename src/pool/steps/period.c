@@ -184,7 +184,7 @@ static bool is_balanced(const wspi_call *calls, size_t count) {
 
 wspi_pattern wspi_find_unmarked_pattern(const wspi_history *history, bool allow_rough) {
     size_t count = history->count;
-    uint32_t *tokens = count >= 64 ? wspi_realloc(NULL, count, 2 * sizeof *tokens) : NULL;
+    uint32_t *tokens = count >= 32 ? wspi_realloc(NULL, count, 2 * sizeof *tokens) : NULL;
     if (!tokens)
         return (wspi_pattern){0};
     const wspi_call *last = &history->calls[count - 1];
@@ -192,7 +192,7 @@ wspi_pattern wspi_find_unmarked_pattern(const wspi_history *history, bool allow_
         tokens[i] = (last - i)->age;
     repetition found = find_repetition(tokens, tokens + count, count);
     /* A short run of repeats is more likely the layers of one step than the steps. */
-    bool exact = found.coverage >= wspi_max(64, wspi_min(count / 2, 2048)) &&
+    bool exact = found.coverage >= wspi_max(32, wspi_min(count / 2, 2048)) &&
                  (found.coverage >= 8192 || is_balanced(last + 1 - found.period, found.period));
     if (exact) {
         /* If the sizes have a period too, slots can be exact. */

@@ -5,6 +5,7 @@
  * the tape then holds several turns, if that takes less memory than leaving such buffers to the
  * heap. Those that grow, or are never freed, always go to the heap. */
 #include "base/map.h"
+#include "pool/regions.h"
 #include "pool/steps/learner.h"
 
 #include <stdlib.h>
@@ -193,7 +194,7 @@ static uint64_t pattern_load(const pattern_call *calls, size_t length, int64_t *
 
 /* How many turns the tape needs for its rotating slots; 1 leaves them to the heap. */
 static size_t choose_rotation(const pattern_call *calls, size_t length) {
-    size_t turns = 1;
+    size_t turns = 1, count = 0;
     uint64_t one_each = 0, on_heap = 0;
     wspi_map sizes = {0};
     for (size_t i = 0; i < length; i++) {
@@ -201,6 +202,7 @@ static size_t choose_rotation(const pattern_call *calls, size_t length) {
             continue;
         turns = wspi_max(turns, calls[i].life / length + 1);
         one_each += calls[i].bytes;
+        count += calls[i].bytes >= WSPI_SMALL_BYTES;
         /* On the heap, buffers of one size share a spare block. */
         bool first = !wspi_map_find(&sizes, calls[i].bytes + 1);
         wspi_map_put(&sizes, calls[i].bytes + 1, 0);
@@ -213,7 +215,9 @@ static size_t choose_rotation(const pattern_call *calls, size_t length) {
     on_heap += pattern_load(calls, length, change, false);
     uint64_t on_tape = pattern_load(calls, length, change, true);
     free(change);
-    on_tape = on_tape > turns * one_each ? on_tape : turns * one_each;
+    /* Many lives that each span half the circle leave holes that pack badly. */
+    uint64_t lanes = turns * one_each + (count > 2 ? one_each / 2 : 0);
+    on_tape = on_tape > lanes ? on_tape : lanes;
     /* A short tape is cheap to repeat, and then nothing has to leave the short path. */
     uint64_t bias = length < 1024 ? 0 : on_tape / 256;
     return on_tape + bias <= on_heap && turns * length <= WSPI_MAX_TAPE ? turns : 1;
