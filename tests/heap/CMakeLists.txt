@@ -1,0 +1,1 @@
+wspool_test(heap heap.c INTERNAL LABELS core)

@@ -1,0 +1,101 @@
+/* Seeded random programs against the shadow model, with and without failures. */
+#include "base/base.h"
+#include "shadow.h"
+
+#include <stdlib.h>
+
+static counting_device device_for(uint64_t seed) {
+    static const counting_device devices[] = {
+        {0},
+        {.page_bytes = 64 * KIB},
+        {.page_bytes = 2 * MIB, .granule_bytes = 256},
+        {.padding_bytes = 32, .misalign_bytes = 16},
+        {.capacity_bytes = 4 * MIB, .max_alloc_bytes = MIB},
+        {.capacity_bytes = 4 * MIB, .page_bytes = 4 * KIB},
+    };
+    return devices[seed % WSPI_COUNT(devices)];
+}
+
+static void run_program(shadow *model, uint64_t seed, size_t size) {
+    uint8_t code[600];
+    for (size_t i = 0; i < size; i++)
+        code[i] = (uint8_t)check_random(&seed);
+    shadow_run(model, code, size);
+}
+
+/* WSPOOL_TEST_SEEDS runs more of them than a quick test can. */
+static uint64_t seed_count(uint64_t usual) {
+    const char *text = getenv("WSPOOL_TEST_SEEDS");
+    return text ? strtoull(text, NULL, 10) : usual;
+}
+
+TEST(random_programs_keep_every_promise_on_every_sort_of_device) {
+    uint64_t plan_hits = 0, failures = 0;
+    for (uint64_t seed = 0; seed < seed_count(360); seed++) {
+        counting_device counter = device_for(seed);
+        shadow model = {counting_pool(&counter, seed % 7 ? 0 : WSP_POOL_NO_LEARNING), &counter,
+                        .may_fail = counter.capacity_bytes || seed % 5 == 0};
+        run_program(&model, seed, 600);
+        plan_hits += stats_of(model.pool).plan_hits;
+        failures += model.failures;
+        shadow_finish(&model);
+    }
+    CHECK(plan_hits > 10000 && failures > 100);
+}
+
+TEST(random_programs_find_their_data_intact_on_the_host) {
+    for (uint64_t seed = 0; seed < 12; seed++) {
+        wsp_device *host = NULL;
+        shadow model = {0};
+        CHECK_OK(wsp_device_open("host-small-pages", &host));
+        CHECK_OK(wsp_pool_create(host, NULL, &model.pool));
+        wsp_device_close(host);
+        run_program(&model, seed, 300);
+        shadow_finish(&model);
+    }
+}
+
+static void finish_after_failure(shadow *model) {
+    CHECK_OK(wsp_set_limit(model->pool, 0));
+    model->may_fail = false;
+    shadow_alloc(model, 0, 100 * KIB, 0);
+    shadow_finish(model);
+}
+
+TEST(every_device_call_can_fail_and_the_pool_goes_on) {
+    for (uint64_t seed = 0; seed < 12; seed++) {
+        for (size_t nth = 1;; nth++) {
+            counting_device counter = device_for(seed % 4);
+            counter.fail_call = nth;
+            shadow model = {counting_pool(&counter, 0), &counter, .may_fail = true};
+            run_program(&model, seed, 200);
+            bool reached = counter.allocs >= nth;
+            counter.fail_call = 0;
+            finish_after_failure(&model);
+            if (!reached)
+                break;
+        }
+    }
+}
+
+TEST(every_bookkeeping_allocation_can_fail_and_the_pool_goes_on) {
+    for (uint64_t seed = 0; seed < 16; seed++) {
+        for (size_t nth = 1;; nth++) {
+            counting_device counter = device_for(seed % 4);
+            wsp_device *device = counting_device_open(&counter);
+            shadow model = {.counter = &counter, .may_fail = true};
+            wspi_fail_allocation(nth);
+            wsp_status status = wsp_pool_create(device, NULL, &model.pool);
+            wsp_device_close(device);
+            if (status) {
+                CHECK_FAILS(status, WSP_E_OUT_OF_MEMORY, "out of host memory");
+                continue;
+            }
+            run_program(&model, seed, 200);
+            bool reached = !wspi_fail_allocation(0);
+            finish_after_failure(&model);
+            if (!reached)
+                break;
+        }
+    }
+}
