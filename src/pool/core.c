@@ -1,6 +1,6 @@
 /* The plan and the heap as one allocator, and the clock that drives decay and learning.
  *
- * Decay works in epochs of 100 iterations. Memory that two epochs in a row had no use for goes
+ * Decay works in epochs of 100 iterations. Memory that a whole epoch had no use for goes
  * back. If the spike then returns, epochs become twice as long. */
 #include "pool/blocks.h"
 #include "pool/learn.h"
@@ -16,7 +16,7 @@ void wspi_pool_refresh(wsp_pool *pool) {
 
 static void begin_epoch(wsp_pool *pool) {
     pool->older_peak_bytes = wspi_max(pool->older_peak_bytes, pool->epoch_peak_bytes);
-    pool->last_epoch_peak_bytes = pool->epoch_peak_bytes;
+    pool->last_epoch_peak_bytes = wspi_pool_decays(pool) ? pool->epoch_peak_bytes : wspi_recent_peak(pool);
     pool->epoch_peak_bytes = pool->live_bytes;
     pool->epoch_steps = pool->steps;
     pool->epoch_allocations = pool->allocations;
@@ -30,8 +30,7 @@ static wsp_status shrink(wsp_pool *pool, size_t keep_bytes, unsigned which, wspi
 }
 
 static void end_epoch(wsp_pool *pool) {
-    size_t peak = wspi_recent_peak(pool);
-    if (pool->decayed_from_bytes && peak > pool->decayed_from_bytes / 2) {
+    size_t peak = pool->epoch_peak_bytes; if (pool->decayed_from_bytes && peak > pool->decayed_from_bytes / 2) {
         pool->epoch_length *= 2;
         pool->decayed_from_bytes = 0;
     }
@@ -40,7 +39,7 @@ static void end_epoch(wsp_pool *pool) {
     size_t held = pool->held_bytes - pool->reserved_bytes;
     size_t margin = WSPI_MIB + 2 * pool->device->ops.page_bytes;
     pool->slack_bytes = wspi_min(pool->slack_bytes, peak);
-    if (!(pool->options.flags & WSP_POOL_NO_DECAY) &&
+    if (wspi_pool_decays(pool) &&
         held > used + wspi_max(used / 2, pool->slack_bytes + used / 8) + margin) {
         size_t keep = pool->reserved_bytes + used + used / 4 + margin;
         /* A failure here only leaves memory for the next epoch to find. */

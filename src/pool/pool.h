@@ -80,7 +80,8 @@ struct wsp_pool {
     size_t slack_bytes;    /* idle memory that experience says is worth keeping */
     bool device_misaligns; /* it ignored an alignment, so ask it for a little more */
     unsigned patience;     /* times to do without more slack, because a plan is expected */
-    size_t reserved_bytes; /* by wsp_reserve */
+    size_t planned_bytes; /* the most that the latest layout has live */
+ size_t reserved_bytes; /* by wsp_reserve */
 
     size_t last_epoch_peak_bytes, older_peak_bytes, decayed_from_bytes;
     uint64_t epoch_length, epoch_steps, epoch_allocations;
@@ -102,6 +103,8 @@ static inline void *wspi_pool_stream(const wsp_pool *pool) {
 static inline wsp_graph *wspi_pool_capture(const wsp_pool *pool) {
     return pool->capture;
 }
+
+static inline bool wspi_pool_decays(const wsp_pool *pool) { return !(pool->options.flags & WSP_POOL_NO_DECAY); }
 
 static inline size_t wspi_recent_peak(const wsp_pool *pool) {
     return wspi_max(pool->epoch_peak_bytes, pool->last_epoch_peak_bytes);

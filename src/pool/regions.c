@@ -181,8 +181,8 @@ static wsp_status release_wait(wsp_pool *pool, release_job *job) {
 }
 
 /* Pages are mapped and unmapped in units that grow with the pool, up to a huge page. */
-static size_t paging_unit(const wsp_pool *pool, size_t size) {
-    size_t share = wspi_min((pool->held_bytes / 256 + size / 256) | 1, 2 * WSPI_MIB);
+static size_t paging_unit(const wsp_pool *pool, size_t share) {
+    share = wspi_min(share | 1, 2 * WSPI_MIB);
     return wspi_max(pool->device->ops.page_bytes, (size_t)1 << wspi_log2(share));
 }
 
@@ -218,7 +218,7 @@ static wsp_status release_block_pages(wsp_pool *pool, release_job *job, uint32_t
 
 static wsp_status release_pages(wsp_pool *pool, release_job *job, wspi_kind kind) {
     size_t page = pool->device->ops.page_bytes;
-    size_t unit = job->which & WSPI_THOROUGHLY ? page : paging_unit(pool, 0);
+    size_t unit = job->which & WSPI_THOROUGHLY ? page : paging_unit(pool, pool->held_bytes / 256);
     uint32_t largest = wspi_heap_largest(&pool->heap, kind);
     if (!page || !largest)
         return WSP_OK;
@@ -365,7 +365,7 @@ size_t wspi_growth_bytes(wsp_pool *pool, wspi_kind kind, size_t size) {
 
 static wsp_status grow_in_place(wsp_pool *pool, wspi_kind kind, size_t size, bool exact,
                                 uint32_t *block) {
-    size_t unit = exact ? pool->device->ops.page_bytes : paging_unit(pool, size);
+    size_t unit = exact ? pool->device->ops.page_bytes : paging_unit(pool, pool->held_bytes / 64 + size / 64);
     block_run run = cheapest_run(&pool->heap, kind, size);
     if (!run.first) {
         size_t least = wspi_round_up(size, unit);
@@ -414,8 +414,7 @@ static size_t make_room(wsp_pool *pool, wspi_kind kind, size_t size) {
     pool->splits_idle |= !pool->patience;
     if (pool->patience && (released || !pool->splits_idle)) {
         pool->patience--;
-        if (!pool->splits_idle)
-            return size;
+        least = pool->splits_idle ? least : size;
     } else if (released && pool->live_bytes + size <= peak) {
         pool->slack_bytes = wspi_min(peak, pool->slack_bytes + growth / 16 + peak / 1024);
         /* One region in place of those that went can serve whatever they did. */
@@ -427,8 +426,9 @@ static size_t make_room(wsp_pool *pool, wspi_kind kind, size_t size) {
 
 static wsp_status grow_plainly(wsp_pool *pool, wspi_kind kind, size_t size, size_t alignment,
                                uint32_t *block) {
-    return add_plain_region(pool, kind, size, alignment, pool->device_misaligns ? alignment : 0,
-                            block);
+    /* Trying without the extra could mean giving a region back. */
+    bool extra = pool->device_misaligns || (pool->keeps_memory && alignment > pool->granule_bytes);
+    return add_plain_region(pool, kind, size, alignment, extra ? alignment : 0, block);
 }
 
 wsp_status wspi_grow_pool(wsp_pool *pool, wspi_kind kind, size_t size, size_t alignment, bool exact,

@@ -14,6 +14,12 @@
 /* Gives idle memory back until the pool holds at most `keep_bytes`, or none is left. */
 wsp_status wspi_release_idle(wsp_pool *pool, size_t keep_bytes, unsigned which, wspi_wait wait);
 
+/* Whether idle memory may go just because a plan has no use for it. Without decay, a spike's
+ * memory is kept. */
+static inline bool wspi_may_tidy(const wsp_pool *pool) {
+    return wspi_pool_decays(pool) || wspi_recent_peak(pool) / 2 < pool->planned_bytes + pool->live_bytes;
+}
+
 /* Unmaps idle pages outside [start, end). */
 wsp_status wspi_release_around(wsp_pool *pool, uintptr_t start, uintptr_t end);
 

@@ -65,7 +65,7 @@ bool wspi_plan_yield(wsp_pool *pool) {
     if (!pool->learner || !pool->learner->bound || !wspi_layout_unbind(pool))
         return false;
     pool->learner->last_miss = WSP_MISS_MEMORY;
-    pool->learner->stale = true;
+    wspi_layout_destroy(&pool->learner->layout);
     return true;
 }
 
@@ -193,7 +193,7 @@ static bool claim_layout(wsp_pool *pool) {
 /* Before the layout's holes are mapped, so that the two are never held at once. */
 static bool release_unplanned_pages(wsp_pool *pool) {
     const wspi_layout *layout = &pool->learner->layout;
-    return !layout->paged_end || !wspi_release_around(pool, layout->paged_start, layout->paged_end);
+    return !layout->paged_end || !wspi_may_tidy(pool) || !wspi_release_around(pool, layout->paged_start, layout->paged_end);
 }
 
 bool wspi_layout_is_affordable(const wsp_pool *pool) {
@@ -221,9 +221,10 @@ void wspi_layout_bind(wsp_pool *pool) {
     bool renewal = learner->bound;
     if (pool->keeps_memory || !wspi_layout_unbind(pool))
         return;
-    if (!learner->stale && learner->layout.segments && claim_layout(pool))
+    bool affordable = renewal || wspi_layout_is_affordable(pool);
+    if (learner->layout.segments && !(learner->stale && affordable) && claim_layout(pool))
         return;
-    if (!renewal && !wspi_layout_is_affordable(pool))
+    if (!affordable)
         return;
     pay_for_layout(pool, renewal);
     wspi_layout_destroy(&learner->layout);

@@ -213,6 +213,27 @@ static bool rejoin(wsp_pool *pool, size_t bytes) {
     return jump(learner, target);
 }
 
+/* A request that is too large for its slot may be one from a little further on: a loop has
+ * ended sooner than it did on the tape. */
+static void skip_to_size(wsp_pool *pool, size_t bytes) {
+    wspi_learner *learner = pool->learner;
+    const wspi_tape *tape = &learner->tape;
+    const wspi_entry *entry = &tape->entries[learner->at];
+    if (bytes <= wspi_max(entry->limit, 2 * tape->slots[entry->slot].bytes))
+        return;
+    for (uint32_t at = learner->at, left = LONGEST_SKIP; left--; at = at + 1 == tape->length ? 0 : at + 1) {
+        entry = &tape->entries[at];
+        if (entry->slot == WSPI_STEP_END || awaits_free(tape, at))
+            return;
+        if (!entry->mate && tape->slots[entry->slot].last_bytes == bytes &&
+            tape->slots[entry->slot].bytes >= bytes) {
+            note_miss(pool, WSP_MISS_MISSING_CALL);
+            jump(learner, at);
+            return;
+        }
+    }
+}
+
 void wspi_follow_step(wsp_pool *pool) {
     wspi_learner *learner = pool->learner;
     wspi_tape *tape = &learner->tape;
@@ -313,7 +334,8 @@ void *wspi_follow_alloc(wsp_pool *pool, size_t bytes, size_t alignment) {
     void *ptr;
     if ((wspi_entry_is_call(entry) && !entry->mate) || rejoin(pool, bytes)) {
         learner->lost = 0;
-        bind_if_due(pool, bytes);
+ skip_to_size(pool, bytes);
+ bind_if_due(pool, bytes);
         ptr = serve_slot(pool, bytes, alignment);
         learner->may_bind = false;
     } else {

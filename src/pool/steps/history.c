@@ -1,5 +1,4 @@
 /* The recent calls and step marks, in bounded memory. */
-#include "pool/regions.h"
 #include "pool/steps/learner.h"
 
 #include <string.h>
@@ -55,21 +54,10 @@ void wspi_record_slowly(wspi_learner *learner, wspi_call call) {
         wspi_history_skip(history, history->start + history->count + 1);
 }
 
-/* Large buffers that pile up with none freed, such as an optimiser's state, are likely to stay.
- * Each gets a region of its own size, so that it pins nothing else. */
-static void watch_for_pile(wsp_pool *pool, size_t bytes, bool is_alloc) {
-    wspi_learner *learner = pool->learner;
-    if (bytes < WSPI_SMALL_BYTES || learner->tape.length || pool->device->ops.page_bytes)
-        return;
-    learner->pile = is_alloc ? learner->pile + 1 : 0;
-    pool->splits_idle = learner->pile < 2 || !pool->patience || pool->allocations < 256;
-}
-
 void wspi_record_alloc(wsp_pool *pool, size_t bytes, size_t alignment) {
     wspi_learner *learner = pool->learner;
     if (!learner || learner->asleep)
         return;
-    watch_for_pile(pool, bytes, true);
     if (pool->allocations <= WSPI_GRAM)
         learner->first_sizes[pool->allocations - 1] = bytes;
     wspi_record(learner, (wspi_call){bytes, 0, (uint8_t)wspi_log2(alignment | 1)});
@@ -78,7 +66,6 @@ void wspi_record_alloc(wsp_pool *pool, size_t bytes, size_t alignment) {
 void wspi_record_free(wsp_pool *pool, size_t bytes, uint32_t born) {
     if (!pool->learner || pool->learner->asleep)
         return;
-    watch_for_pile(pool, bytes, false);
     wspi_record(pool->learner, (wspi_call){bytes, (uint32_t)wspi_now(pool) - 1 - born, 0});
 }
 

@@ -11,6 +11,7 @@
 #include "pool/steps/learner.h"
 
 #include <stdlib.h>
+#include <stdio.h> //DBG
 
 #define MAX_GAPS 255u
 
@@ -77,7 +78,8 @@ static bool choose_sizes(layout_job *job) {
     }
     if (load > WSPI_MAX_BYTES / 2)
         return false;
-    peak = peak > load ? peak : load;
+    pool->planned_bytes = (size_t)load;
+ peak = peak > load ? peak : load;
     job->share = (size_t)peak / 128;
     job->frugality = 0;
     while (job->frugality < 16 && wspi_tape_load(tape, slot_size, job, NULL) > load + peak / 24)
@@ -286,7 +288,7 @@ static bool settle_top(layout_job *job) {
         top->size -= wspi_min(skipped, top->size);
     }
     size_t used = top->used, spare = used / (pool->learner->tape.exact && !job->varies ? 512 : 24);
-    if (!used || (used <= top->size && (job->top_is_elastic || top->size - used <= spare)))
+    if (!used || (used <= top->size && (job->top_is_elastic || !wspi_may_tidy(pool) || top->size - used <= spare)))
         return true;
     /* Idle regions go first, so that the two are never held at once. */
     uint32_t block;
@@ -373,8 +375,8 @@ bool wspi_layout_make(wsp_pool *pool, wspi_layout *layout) {
                 (job.minor_items = wspi_calloc(job.minor_count, sizeof *job.minor_items)) &&
                 (job.items = wspi_calloc(job.planned + job.gap_count + 1, sizeof *job.items)) &&
                 place_items(&job) && job.height <= WSPI_MAX_BYTES && write_layout(&job, layout);
-    if (!made)
-        wspi_layout_destroy(layout);
+    if (getenv("D")) { fprintf(stderr,"\n[layout at %d slots %zu minor %zu gaps %zu load %.2f top %.2f frug %u made %d exact %d period %u held S %.2f L %.2f K %.2f]", (int)pool->allocations, job.planned, job.minor_count, job.gap_count, wspi_tape_load(tape,slot_size,&job,NULL)/1e6, job.spans[job.gap_count].used/1e6, job.frugality, made, tape->exact, tape->period_calls, pool->kind_bytes[0]/1e6, pool->kind_bytes[1]/1e6, pool->kind_bytes[2]/1e6); if (getenv("G")) for (size_t i=0;i<job.gap_count;i++) fprintf(stderr," %.2f/%.2f", job.spans[i].used/1e6, job.spans[i].size/1e6); } //DBG
+    if (!made) wspi_layout_destroy(layout);
     free(job.minor_items);
     free(job.items);
     free(job.spans);

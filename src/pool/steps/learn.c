@@ -7,6 +7,7 @@
 #include "pool/steps/learner.h"
 
 #include <stdlib.h>
+#include <stdio.h> //DBG
 
 #define FIRST_LOOK 16u
 #define YOUTH 32768u /* allocations during which a pattern is worth looking hard for */
@@ -236,8 +237,8 @@ static void look(wsp_pool *pool, bool marked) {
         marked ? wspi_find_marked_pattern(&learner->history)
                : wspi_find_unmarked_pattern(&learner->history, !tape->length || poor);
     pattern.swing_bytes = swing_of(&learner->history, &pattern);
-    bool adopted =
-        pattern.length && is_better(pool, &pattern, poor) && follow_pattern(pool, &pattern);
+    if (getenv("D")) fprintf(stderr,"\n look at %d marked %d len %zu cov %zu | tape %u poor %d seen %d off %d miss %d hope %u churn %u", (int)pool->allocations, marked, pattern.length, pattern.coverage, tape->period_calls, poor, (int)seen,(int)off_tape,(int)misses, learner->hope, learner->churn); //DBG
+    bool adopted = pattern.length && is_better(pool, &pattern, poor) && follow_pattern(pool, &pattern);
     learner->hope = pattern.promising || (marked && learner->history.mark_count < 8) ? 3
                     : learner->hope ? learner->hope - 1
                                     : 0;
@@ -272,8 +273,7 @@ static void look(wsp_pool *pool, bool marked) {
 
 static void tidy(wsp_pool *pool) {
     wspi_learner *learner = pool->learner;
-    if (learner->bound)
-        wspi_release_idle(pool, 0, 1u << WSPI_SMALL | 1u << WSPI_LARGE, WSPI_WAIT_STREAM);
+    if (learner->bound && wspi_may_tidy(pool)) wspi_release_idle(pool, 0, 1u << WSPI_SMALL | 1u << WSPI_LARGE, WSPI_WAIT_STREAM);
     if (pool->allocations < learner->tidy_at)
         return;
     learner->tidies--;

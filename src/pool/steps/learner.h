@@ -179,7 +179,7 @@ typedef struct wspi_learner {
     uint64_t next_layout, next_renewal, tidy_at, bound_at;
     uint64_t bound_time; /* bound_at, as wspi_now */
     uint32_t longest_period;
-    unsigned tidies, layout_debt, renewals, spare_patience, pile, lows_skipped, hope, churn,
+    unsigned tidies, layout_debt, renewals, spare_patience,  lows_skipped, hope, churn,
         changes;
     bool recheck; /* the last look came after a miss, so the next may see a new pattern */
     struct {
