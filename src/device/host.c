@@ -1,4 +1,5 @@
 /* The host: anonymous pages, huge where a range is large enough for one. */
+#include "base/sanitize.h"
 #include "device/device.h"
 #include "platform/platform.h"
 
@@ -40,6 +41,7 @@ static void host_unmap(void *context, void *ptr, size_t bytes) {
 static wsp_status host_zero(void *context, void *ptr, size_t bytes, void *stream) {
     (void)context, (void)stream;
     wspi_pages_zero(ptr, bytes);
+    wspi_sanitizer_allow_reading(ptr, bytes); /* Valgrind does not know that dropped pages are 0 */
     return WSP_OK;
 }
 

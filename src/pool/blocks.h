@@ -15,8 +15,9 @@ WSPI_INLINE wspi_kind wspi_kind_of(const wsp_pool *pool, size_t size) {
 
 /* A small request must not break into an idle region: it could pin it for good. */
 WSPI_INLINE bool wspi_would_pin(const wsp_pool *pool, const wspi_block *block, size_t size) {
-    return block->before == block->after && block->kind != WSPI_SMALL && pool->small_bytes &&
-           (pool->splits_idle ? block->size / 64 : block->size - block->size / 16) > size;
+    bool wasteful = pool->splits_blocks ? block->before == block->after && block->size / 64 > size
+                                        : block->size - block->size / 16 > size;
+    return wasteful && block->kind != WSPI_SMALL && pool->small_bytes;
 }
 
 WSPI_INLINE void wspi_block_begin(wsp_pool *pool, wspi_block *block, size_t bytes) {

@@ -16,7 +16,8 @@ void wspi_pool_refresh(wsp_pool *pool) {
 
 static void begin_epoch(wsp_pool *pool) {
     pool->older_peak_bytes = wspi_max(pool->older_peak_bytes, pool->epoch_peak_bytes);
-    pool->last_epoch_peak_bytes = wspi_pool_decays(pool) ? pool->epoch_peak_bytes : wspi_recent_peak(pool);
+    pool->last_epoch_peak_bytes =
+        wspi_pool_decays(pool) ? pool->epoch_peak_bytes : wspi_recent_peak(pool);
     pool->epoch_peak_bytes = pool->live_bytes;
     pool->epoch_steps = pool->steps;
     pool->epoch_allocations = pool->allocations;
@@ -30,7 +31,8 @@ static wsp_status shrink(wsp_pool *pool, size_t keep_bytes, unsigned which, wspi
 }
 
 static void end_epoch(wsp_pool *pool) {
-    size_t peak = pool->epoch_peak_bytes; if (pool->decayed_from_bytes && peak > pool->decayed_from_bytes / 2) {
+    size_t peak = pool->epoch_peak_bytes;
+    if (pool->decayed_from_bytes && peak > pool->decayed_from_bytes / 2) {
         pool->epoch_length *= 2;
         pool->decayed_from_bytes = 0;
     }

@@ -34,7 +34,7 @@ wsp_status wspi_pool_create(wsp_device *device, const wsp_pool_options *given,
     pool->account = account ? account : &pool->own_account;
     pool->owner = owner;
     pool->epoch_length = 100;
-    pool->splits_idle = true;
+    pool->splits_blocks = true;
     atomic_init(&pool->own_account.limit_bytes, options.limit_bytes);
     status = wspi_heap_prepare(&pool->heap, 1) ? wspi_inspect_start(pool) : WSP_E_OUT_OF_MEMORY;
     if (!status && !(options.flags & WSP_POOL_NO_LEARNING) && wspi_env_flag("WSPOOL_LEARN", true))

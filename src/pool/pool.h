@@ -55,7 +55,7 @@ struct wsp_pool {
     uint64_t allocations, frees;
 
     bool heap_only;     /* no other stage wants to see calls */
-    bool splits_idle;   /* false for a moment: an idle region serves only its own size */
+    bool splits_blocks; /* false for a while: a free block serves only its own size */
     size_t small_bytes; /* a block below this is WSPI_SMALL */
     size_t granule_bytes, padding_bytes;
     uint64_t next_tick; /* the count of allocations at which decay and learning next run */
@@ -80,8 +80,8 @@ struct wsp_pool {
     size_t slack_bytes;    /* idle memory that experience says is worth keeping */
     bool device_misaligns; /* it ignored an alignment, so ask it for a little more */
     unsigned patience;     /* times to do without more slack, because a plan is expected */
-    size_t planned_bytes; /* the most that the latest layout has live */
- size_t reserved_bytes; /* by wsp_reserve */
+    size_t planned_bytes;  /* the most that the latest layout has live */
+    size_t reserved_bytes; /* by wsp_reserve */
 
     size_t last_epoch_peak_bytes, older_peak_bytes, decayed_from_bytes;
     uint64_t epoch_length, epoch_steps, epoch_allocations;
@@ -104,7 +104,9 @@ static inline wsp_graph *wspi_pool_capture(const wsp_pool *pool) {
     return pool->capture;
 }
 
-static inline bool wspi_pool_decays(const wsp_pool *pool) { return !(pool->options.flags & WSP_POOL_NO_DECAY); }
+static inline bool wspi_pool_decays(const wsp_pool *pool) {
+    return !(pool->options.flags & WSP_POOL_NO_DECAY);
+}
 
 static inline size_t wspi_recent_peak(const wsp_pool *pool) {
     return wspi_max(pool->epoch_peak_bytes, pool->last_epoch_peak_bytes);

@@ -365,7 +365,8 @@ size_t wspi_growth_bytes(wsp_pool *pool, wspi_kind kind, size_t size) {
 
 static wsp_status grow_in_place(wsp_pool *pool, wspi_kind kind, size_t size, bool exact,
                                 uint32_t *block) {
-    size_t unit = exact ? pool->device->ops.page_bytes : paging_unit(pool, pool->held_bytes / 64 + size / 64);
+    size_t unit =
+        exact ? pool->device->ops.page_bytes : paging_unit(pool, pool->held_bytes / 64 + size / 64);
     block_run run = cheapest_run(&pool->heap, kind, size);
     if (!run.first) {
         size_t least = wspi_round_up(size, unit);
@@ -411,10 +412,10 @@ static size_t make_room(wsp_pool *pool, wspi_kind kind, size_t size) {
     size_t least = wspi_min(pool->held_bytes / 128, size > SIZE_MAX / 32 ? size : 32 * size);
     if (kind == WSPI_LASTING)
         return least / size * size;
-    pool->splits_idle |= !pool->patience;
-    if (pool->patience && (released || !pool->splits_idle)) {
+    pool->splits_blocks |= !pool->patience;
+    if (pool->patience && (released || !pool->splits_blocks)) {
         pool->patience--;
-        least = pool->splits_idle ? least : size;
+        least = pool->splits_blocks ? least : size;
     } else if (released && pool->live_bytes + size <= peak) {
         pool->slack_bytes = wspi_min(peak, pool->slack_bytes + growth / 16 + peak / 1024);
         /* One region in place of those that went can serve whatever they did. */

@@ -17,7 +17,8 @@ wsp_status wspi_release_idle(wsp_pool *pool, size_t keep_bytes, unsigned which, 
 /* Whether idle memory may go just because a plan has no use for it. Without decay, a spike's
  * memory is kept. */
 static inline bool wspi_may_tidy(const wsp_pool *pool) {
-    return wspi_pool_decays(pool) || wspi_recent_peak(pool) / 2 < pool->planned_bytes + pool->live_bytes;
+    return wspi_pool_decays(pool) ||
+           wspi_recent_peak(pool) / 2 < pool->planned_bytes + pool->live_bytes;
 }
 
 /* Unmaps idle pages outside [start, end). */

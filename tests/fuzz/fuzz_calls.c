@@ -13,7 +13,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
         .capacity_bytes = data[0] & 16 ? 4 * MIB : 0,
         .fail_call = data[1],
     };
-    shadow model = {counting_pool(&counter, data[0] >= 224 ? WSP_POOL_TRACK : 0), &counter, .may_fail = true};
+    shadow model = {counting_pool(&counter, data[0] >= 224 ? WSP_POOL_TRACK : 0), &counter,
+                    .may_fail = true};
     shadow_run(&model, data + 2, size - 2);
     shadow_finish(&model);
     return 0;

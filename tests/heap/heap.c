@@ -18,7 +18,9 @@ static uint32_t take(size_t size) {
     return index ? wspi_heap_take(&heap, index, size) : 0;
 }
 
-static void give(uint32_t index) { wspi_heap_give(&heap, wspi_heap_link(&heap, heap.blocks[index].address)); }
+static void give(uint32_t index) {
+    wspi_heap_give(&heap, wspi_heap_link(&heap, heap.blocks[index].address));
+}
 
 TEST(bins_rise_with_size_and_stay_in_range) {
     for (size_t size = 1; size < SIZE_MAX / 2; size += size / 50 + 1) {

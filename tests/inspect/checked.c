@@ -47,6 +47,15 @@ TEST(an_overrun_of_one_byte_fails_the_free_once) {
     CHECK_OK(wsp_pool_destroy(pool));
 }
 
+TEST(an_overrun_fails_a_resize) {
+    wsp_pool *pool = open_host_pool(WSP_POOL_CHECKED);
+    char *ptr = named(pool, 10, "row");
+    scribble(ptr, 10);
+    CHECK_NULL(wsp_resize(pool, ptr, 20, 0), WSP_E_CORRUPT, "byte 10 of row");
+    CHECK_OK(wsp_free(pool, ptr));
+    CHECK_OK(wsp_pool_destroy(pool));
+}
+
 TEST(a_check_finds_an_underrun_in_the_zone_of_the_neighbour) {
     wsp_pool *pool = open_host_pool(WSP_POOL_CHECKED);
     char *a = wsp_alloc(pool, 64), *b = wsp_alloc(pool, 64);

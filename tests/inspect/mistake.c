@@ -70,7 +70,7 @@ static void wipe_and_free(void *context, void *ptr, size_t bytes) {
 
 /* Zeroed memory is initialised, and memory that goes back to the device is its to use. */
 static void use_zeroed_memory(wsp_device *device) {
-    const size_t bytes = (size_t)1 << 19;
+    const size_t bytes = (size_t)2 << 20;
     wsp_pool *own;
     must(!wsp_pool_create(device, NULL, &own));
     wsp_device_close(device);

@@ -132,6 +132,16 @@ TEST(scopes_state_their_limits) {
     CHECK_FAILS(wsp_scope_pop(), WSP_E_INVALID, "no open scope");
 }
 
+TEST(a_resized_buffer_keeps_its_name) {
+    wsp_pool *pool = open_host_pool(0);
+    CHECK_OK(wsp_scope_push("decoder"));
+    void *grown = wsp_resize(pool, named(pool, 10, "cache"), 5000, 0);
+    CHECK_OK(wsp_scope_pop());
+    CHECK_LIST(wsp_list_live, pool, "decoder/cache:5000");
+    CHECK_OK(wsp_free(pool, grown));
+    CHECK_OK(wsp_pool_destroy(pool));
+}
+
 TEST(the_observer_sees_each_event_in_order) {
     counting_device counter = {0};
     wsp_pool *pool = counting_pool(&counter, 0);

@@ -12,7 +12,9 @@
 
 static char path[64];
 
-static void remove_file(void) { remove(path); }
+static void remove_file(void) {
+    remove(path);
+}
 
 static const char *scratch_path(void) {
     if (!path[0]) {
@@ -128,7 +130,8 @@ TEST(a_bad_plan_gets_its_line_and_the_cause) {
         {"wspool-plan 1\ntape 2 1 0 1 1\nslot 0 0 8 1 0\n", "line 3: no slot is ever freed"},
     };
     counting_device counter = {0}, other = {0};
-    wsp_pool *pool = counting_pool(&counter, 0), *plain = counting_pool(&other, WSP_POOL_NO_LEARNING);
+    wsp_pool *pool = counting_pool(&counter, 0),
+             *plain = counting_pool(&other, WSP_POOL_NO_LEARNING);
     for (size_t i = 0; i < WSPI_COUNT(cases); i++) {
         write_file(cases[i][0], strlen(cases[i][0]));
         CHECK_FAILS(wsp_load_plan(pool, scratch_path()), WSP_E_FORMAT, cases[i][1]);

@@ -46,14 +46,16 @@ TEST(sizes_that_overflow_are_errors_and_change_nothing) {
         CHECK(wsp_resize(pool, kept, sizes[i], 0) == NULL);
         CHECK_FAILS(wsp_reserve(pool, sizes[i]), WSP_E_OUT_OF_MEMORY, "cannot reserve");
     }
-    CHECK_NULL(wsp_alloc_with(pool, 1, SIZE_MAX / 2 + 1, 0, NULL), WSP_E_OUT_OF_MEMORY, "alignment");
+    CHECK_NULL(wsp_alloc_with(pool, 1, SIZE_MAX / 2 + 1, 0, NULL), WSP_E_OUT_OF_MEMORY,
+               "alignment");
     CHECK(stats_of(pool).live_bytes == 100 && stats_of(pool).failures == 11);
     free_and_destroy(pool, kept, NULL);
 }
 
 TEST(any_power_of_two_alignment_is_kept_even_if_the_device_ignores_it) {
     for (size_t way = 0; way < 3; way++) {
-        counting_device counter = {.misalign_bytes = way == 1 ? 16 : 0, .page_bytes = way == 2 ? 4 * KIB : 0};
+        counting_device counter = {.misalign_bytes = way == 1 ? 16 : 0,
+                                   .page_bytes = way == 2 ? 4 * KIB : 0};
         wsp_pool *pool = counting_pool(&counter, 0);
         void *buffers[24];
         for (size_t i = 0; i < 24; i++) {
@@ -154,7 +156,8 @@ static bool collect(void *user, size_t bytes) {
 TEST(the_out_of_memory_callback_can_free_buffers) {
     counting_device counter = {0};
     collector state = {0};
-    wsp_pool_options options = {sizeof options, .limit_bytes = 4 * MIB, .on_out_of_memory = collect, .user = &state};
+    wsp_pool_options options = {sizeof options, .limit_bytes = 4 * MIB, .on_out_of_memory = collect,
+                                .user = &state};
     wsp_device *device = counting_device_open(&counter);
     CHECK_OK(wsp_pool_create(device, &options, &state.pool));
     wsp_device_close(device);

@@ -1,6 +1,8 @@
 #include "programs.h"
 
-static void add(program *step, size_t id, size_t bytes) { step->calls[step->count++] = (call){id, bytes}; }
+static void add(program *step, size_t id, size_t bytes) {
+    step->calls[step->count++] = (call){id, bytes};
+}
 
 program network(size_t layers, size_t unit_bytes, bool training) {
     program step = {0};

@@ -6,7 +6,8 @@
 
 #include <stdio.h>
 
-static void check_trace(const wsp_trace *trace, bool repeats, uint64_t thousandths, uint32_t flags) {
+static void check_trace(const wsp_trace *trace, bool repeats, uint64_t thousandths,
+                        uint32_t flags) {
     counting_device counter = {0};
     wsp_pool *pool = counting_pool(&counter, 0);
     wsp_replay_options options = {.struct_size = sizeof options, .flags = flags};
@@ -24,9 +25,11 @@ TEST(real_programs_hold_barely_more_than_their_live_bytes_with_or_without_marks)
         bool repeats;
         uint64_t thousandths;
     } programs[] = {
-        {"resnet50-infer", true, 1020}, {"vit-infer", true, 1004},       {"gpt2-train", true, 1020},
-        {"resnet18-train", true, 1020}, {"numpy-stencil", true, 1004},   {"bert-infer-varlen", false, 1100},
-        {"gpt2-decode", false, 1100},   {"qwen-moe-decode", false, 1090}, {"numpy-kmeans", false, 1100},
+        {"resnet50-infer", true, 1020}, {"vit-infer", true, 1004},
+        {"gpt2-train", true, 1020},     {"resnet18-train", true, 1020},
+        {"numpy-stencil", true, 1004},  {"bert-infer-varlen", false, 1100},
+        {"gpt2-decode", false, 1100},   {"qwen-moe-decode", false, 1090},
+        {"numpy-kmeans", false, 1100},
     };
     for (size_t i = 0; i < sizeof programs / sizeof *programs; i++) {
         char path[1024];

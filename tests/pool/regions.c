@@ -15,7 +15,9 @@ static void each_device(void (*body)(wsp_pool *, counting_device *)) {
 
 #define TEST_EACH_DEVICE(name)                                                                     \
     static void name##_body(wsp_pool *pool, counting_device *counter);                             \
-    TEST(name) { each_device(name##_body); }                                                       \
+    TEST(name) {                                                                                   \
+        each_device(name##_body);                                                                  \
+    }                                                                                              \
     static void name##_body(wsp_pool *pool, counting_device *counter)
 
 static void take_and_free(wsp_pool *pool, size_t bytes) {
@@ -147,7 +149,8 @@ TEST_EACH_DEVICE(many_live_buffers_need_few_regions) {
 TEST(a_device_with_pages_grows_in_place_and_takes_holes_back) {
     counting_device counter = {.page_bytes = 2 * MIB};
     wsp_pool *pool = counting_pool(&counter, 0);
-    void *a = wsp_alloc(pool, 8 * MIB), *b = wsp_alloc(pool, 8 * MIB), *c = wsp_alloc(pool, 8 * MIB);
+    void *a = wsp_alloc(pool, 8 * MIB), *b = wsp_alloc(pool, 8 * MIB),
+         *c = wsp_alloc(pool, 8 * MIB);
     CHECK_EQ((uintptr_t)c - (uintptr_t)a, 16 * MIB);
     CHECK_OK(wsp_free(pool, b));
     CHECK_OK(wsp_trim(pool, 0));

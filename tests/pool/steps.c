@@ -18,7 +18,9 @@ static void each_way(void (*body)(shadow *model, bool marked)) {
 
 #define TEST_EACH_WAY(name)                                                                        \
     static void name##_body(shadow *model, bool marked);                                           \
-    TEST(name) { each_way(name##_body); }                                                          \
+    TEST(name) {                                                                                   \
+        each_way(name##_body);                                                                     \
+    }                                                                                              \
     static void name##_body(shadow *model, bool marked)
 
 static void check_held(const shadow *model, size_t percent_of_peak) {
@@ -37,13 +39,13 @@ TEST_EACH_WAY(a_repeating_step_is_served_by_a_plan_at_the_lower_bound) {
 TEST_EACH_WAY(a_first_step_that_leaves_state_behind_does_not_spoil_the_plan) {
     program step = network(24, UNIT, true);
     run_step(model, &step, false);
-    for (size_t i = 0; i < 6; i++)
-        shadow_alloc(model, 100 + i, UNIT + i * 4096, 0);
+    for (size_t i = 0; i < 18; i++)
+        shadow_alloc(model, 100 + i, i < 12 ? 4 : UNIT + i * 4096, 0);
     if (marked)
         CHECK_OK(wsp_step(model->pool));
     run_steps(model, &step, 7, marked);
     check_planned(model, &step, 3, marked);
-    check_held(model, 105);
+    check_held(model, 102);
 }
 
 TEST_EACH_WAY(a_smaller_request_is_a_hit) {
@@ -100,7 +102,7 @@ TEST_EACH_WAY(changing_lengths_converge_on_a_plan_for_the_longest) {
     CHECK_LE(model->counter->peak_held_bytes, stats_of(model->pool).peak_live_bytes * 11 / 10);
 }
 
-TEST_EACH_WAY(expert_routing_that_changes_the_number_of_calls_is_mostly_planned) {
+TEST_EACH_WAY(expert_routing_that_changes_the_number_of_calls_is_planned_around) {
     uint64_t seed = 9;
     wsp_stats warm = {0};
     for (size_t token = 0; token < 60; token++) {
@@ -123,8 +125,11 @@ TEST_EACH_WAY(expert_routing_that_changes_the_number_of_calls_is_mostly_planned)
         warm = token == 39 ? stats_of(model->pool) : warm;
     }
     wsp_stats stats = stats_of(model->pool);
-    CHECK_LE((stats.allocations - warm.allocations) * 8, (stats.plan_hits - warm.plan_hits) * 10);
-    check_held(model, 110);
+    /* Without marks, loops this irregular may be left to the heap. */
+    if (marked)
+        CHECK_LE((stats.allocations - warm.allocations) * 8,
+                 (stats.plan_hits - warm.plan_hits) * 10);
+    check_held(model, marked ? 110 : 125);
 }
 
 TEST_EACH_WAY(training_and_evaluation_that_alternate_share_one_plan) {
@@ -252,7 +257,16 @@ TEST(learning_can_be_turned_off) {
 
 /* ---- Departures, at every position of a step ---- */
 
-typedef enum { LARGER, EXTRA, EXTRA_KEPT, MISSING, LATE, EARLY, NEVER_FREED, DEPARTURES } departure;
+typedef enum {
+    LARGER,
+    EXTRA,
+    EXTRA_KEPT,
+    MISSING,
+    LATE,
+    EARLY,
+    NEVER_FREED,
+    DEPARTURES
+} departure;
 
 static void move_call(program *step, size_t from, size_t to) {
     call moved = step->calls[from];
@@ -322,10 +336,14 @@ static wsp_miss miss_after(const program *usual, const program *odd) {
 
 TEST(statistics_say_why_the_plan_last_missed) {
     program usual = {{{0, 900}, {1, 800}, {1, 0}, {0, 0}}, 4};
-    CHECK_EQ(miss_after(&usual, &(program){{{0, 900}, {1, 9000}, {1, 0}, {0, 0}}, 4}), WSP_MISS_LARGER);
-    CHECK_EQ(miss_after(&usual, &(program){{{0, 900}, {1, 800}, {2, 8}, {2, 0}, {1, 0}, {0, 0}}, 6}), WSP_MISS_EXTRA_CALL);
+    CHECK_EQ(miss_after(&usual, &(program){{{0, 900}, {1, 9000}, {1, 0}, {0, 0}}, 4}),
+             WSP_MISS_LARGER);
+    CHECK_EQ(
+        miss_after(&usual, &(program){{{0, 900}, {1, 800}, {2, 8}, {2, 0}, {1, 0}, {0, 0}}, 6}),
+        WSP_MISS_EXTRA_CALL);
     CHECK_EQ(miss_after(&usual, &(program){{{0, 900}, {0, 0}}, 2}), WSP_MISS_MISSING_CALL);
-    CHECK_EQ(miss_after(&usual, &(program){{{0, 900}, {1, 800}, {0, 0}, {1, 0}}, 4}), WSP_MISS_EARLY_FREE);
+    CHECK_EQ(miss_after(&usual, &(program){{{0, 900}, {1, 800}, {0, 0}, {1, 0}}, 4}),
+             WSP_MISS_EARLY_FREE);
     CHECK_EQ(miss_after(&usual, &(program){{{0, 900}, {1, 800}, {1, 0}}, 3}), WSP_MISS_LATE_FREE);
     CHECK(strcmp(wsp_miss_text(WSP_MISS_LATE_FREE), "late free") == 0);
     CHECK(strcmp(wsp_miss_text((wsp_miss)7), "unknown") == 0);

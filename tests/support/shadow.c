@@ -41,7 +41,8 @@ static bool accept(shadow *model, size_t id, unsigned char *ptr, size_t bytes, s
 void shadow_alloc(shadow *model, size_t id, size_t bytes, size_t alignment) {
     shadow_free(model, id);
     accept(model, id,
-           alignment ? wsp_alloc_with(model->pool, bytes, alignment, 0, NULL) : wsp_alloc(model->pool, bytes),
+           alignment ? wsp_alloc_with(model->pool, bytes, alignment, 0, NULL)
+                     : wsp_alloc(model->pool, bytes),
            bytes, alignment);
 }
 
@@ -120,12 +121,14 @@ static void run_rare_call(shadow *model, unsigned which, size_t id, size_t bytes
         shadow_resize(model, id, bytes);
     else
         shadow_check(model);
-    CHECK(!status || (model->may_fail && (status == WSP_E_IN_USE || status == WSP_E_OUT_OF_MEMORY)));
+    CHECK(!status ||
+          (model->may_fail && (status == WSP_E_IN_USE || status == WSP_E_OUT_OF_MEMORY)));
 }
 
 /* A call is three bytes: what, which buffer, and how large. */
 static void run_call(shadow *model, const uint8_t *call, size_t turn) {
-    size_t id = call[1] % 24, bytes = (size_t)(call[2] % 16) << (call[2] / 16 + (model->counter ? 3 : 0)) % 17;
+    size_t id = call[1] % 24, bytes = (size_t)(call[2] % 16)
+                                      << (call[2] / 16 + (model->counter ? 3 : 0)) % 17;
     unsigned what = call[0] % 32;
     if (what < 12)
         shadow_alloc(model, id, bytes, 0);

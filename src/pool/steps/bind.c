@@ -86,8 +86,10 @@ bool wspi_plan_make_way(wsp_pool *pool, size_t size) {
         return false;
     /* A step that is larger throughout: give each buffer a region until the next layout, since
      * splitting the old ones would hold far more. */
-    if (learner->last_miss == WSP_MISS_LARGER && pool->patience && !pool->device->ops.page_bytes)
-        pool->splits_idle = false;
+    if (learner->last_miss == WSP_MISS_LARGER && pool->patience &&
+        pool->allocations - learner->departed_at > learner->tape.period_slots &&
+        !pool->device->ops.page_bytes)
+        pool->splits_blocks = false;
     return wspi_layout_unbind(pool);
 }
 
@@ -193,7 +195,8 @@ static bool claim_layout(wsp_pool *pool) {
 /* Before the layout's holes are mapped, so that the two are never held at once. */
 static bool release_unplanned_pages(wsp_pool *pool) {
     const wspi_layout *layout = &pool->learner->layout;
-    return !layout->paged_end || !wspi_may_tidy(pool) || !wspi_release_around(pool, layout->paged_start, layout->paged_end);
+    return !layout->paged_end || !wspi_may_tidy(pool) ||
+           !wspi_release_around(pool, layout->paged_start, layout->paged_end);
 }
 
 bool wspi_layout_is_affordable(const wsp_pool *pool) {
@@ -237,9 +240,10 @@ void wspi_layout_bind(wsp_pool *pool) {
     }
     pool->misses += calls != pool->device_allocs && pool->misses < pool->allocations;
     learner->plans_built++;
+    learner->settled |= pool->planned_bytes + pool->live_bytes > wspi_recent_peak(pool) / 8 * 7;
     /* The heap's idle memory goes now, and again when the buffers of the last turn have gone. */
     pool->slack_bytes = 0;
-    pool->splits_idle = true;
+    pool->splits_blocks = true;
     pool->patience = learner->layout_debt < FREE_LAYOUTS ? WSPI_PATIENCE : 0;
     learner->tidies = 3 + 2 * learner->tape.longest_life / learner->tape.period_calls;
     learner->tidy_at = pool->next_tick = 0;

@@ -35,7 +35,11 @@ static void note_miss(wsp_pool *pool, wsp_miss miss) {
         wspi_learner_watch(pool);
     learner->last_miss = miss;
     learner->misses++;
-    learner->departures += miss != WSP_MISS_LARGER;
+    if (miss == WSP_MISS_LARGER)
+        return;
+    learner->departures++;
+    learner->departed_at = pool->allocations;
+    pool->splits_blocks |= learner->settled;
 }
 
 /* ---- On and off the short path ---- */
@@ -221,7 +225,8 @@ static void skip_to_size(wsp_pool *pool, size_t bytes) {
     const wspi_entry *entry = &tape->entries[learner->at];
     if (bytes <= wspi_max(entry->limit, 2 * tape->slots[entry->slot].bytes))
         return;
-    for (uint32_t at = learner->at, left = LONGEST_SKIP; left--; at = at + 1 == tape->length ? 0 : at + 1) {
+    for (uint32_t at = learner->at, left = LONGEST_SKIP; left--;
+         at = at + 1 == tape->length ? 0 : at + 1) {
         entry = &tape->entries[at];
         if (entry->slot == WSPI_STEP_END || awaits_free(tape, at))
             return;
@@ -334,8 +339,8 @@ void *wspi_follow_alloc(wsp_pool *pool, size_t bytes, size_t alignment) {
     void *ptr;
     if ((wspi_entry_is_call(entry) && !entry->mate) || rejoin(pool, bytes)) {
         learner->lost = 0;
- skip_to_size(pool, bytes);
- bind_if_due(pool, bytes);
+        skip_to_size(pool, bytes);
+        bind_if_due(pool, bytes);
         ptr = serve_slot(pool, bytes, alignment);
         learner->may_bind = false;
     } else {

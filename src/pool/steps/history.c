@@ -54,10 +54,19 @@ void wspi_record_slowly(wspi_learner *learner, wspi_call call) {
         wspi_history_skip(history, history->start + history->count + 1);
 }
 
+/* A first step with many live buffers is one that leaves state behind, such as an optimiser's.
+ * Nothing can move that later, so until then each buffer gets a region of its own size. */
+static void guard_first_step(wsp_pool *pool) {
+    if (!pool->steps && !pool->learner->settled && !pool->device->ops.page_bytes)
+        pool->splits_blocks =
+            !pool->patience || pool->frees < 8 || pool->allocations - pool->frees < 12;
+}
+
 void wspi_record_alloc(wsp_pool *pool, size_t bytes, size_t alignment) {
     wspi_learner *learner = pool->learner;
     if (!learner || learner->asleep)
         return;
+    guard_first_step(pool);
     if (pool->allocations <= WSPI_GRAM)
         learner->first_sizes[pool->allocations - 1] = bytes;
     wspi_record(learner, (wspi_call){bytes, 0, (uint8_t)wspi_log2(alignment | 1)});

@@ -11,7 +11,6 @@
 #include "pool/steps/learner.h"
 
 #include <stdlib.h>
-#include <stdio.h> //DBG
 
 #define MAX_GAPS 255u
 
@@ -30,6 +29,7 @@ typedef struct {
     size_t share;       /* of the peak: a slot below this may be given room to quadruple */
     unsigned frugality; /* halves all headroom this many times */
     size_t alignment;   /* the largest of any slot */
+    bool has_lasting;   /* some large slot is left to the heap */
     bool varies;        /* any slot does */
 
     span *spans; /* the gaps, then the top */
@@ -79,7 +79,7 @@ static bool choose_sizes(layout_job *job) {
     if (load > WSPI_MAX_BYTES / 2)
         return false;
     pool->planned_bytes = (size_t)load;
- peak = peak > load ? peak : load;
+    peak = peak > load ? peak : load;
     job->share = (size_t)peak / 128;
     job->frugality = 0;
     while (job->frugality < 16 && wspi_tape_load(tape, slot_size, job, NULL) > load + peak / 24)
@@ -116,6 +116,8 @@ static bool offer_span(layout_job *job, span found, const wspi_region *region, b
                        bool last) {
     const wspi_block *edge = &job->pool->heap.blocks[region->edge];
     bool elastic = region->reserved || (edge->paged && last);
+    if ((elastic || whole) && edge->kind != WSPI_LARGE)
+        return true;
     if (elastic || whole) {
         /* A reserve is held anyway, so it comes before pages that are yet to be mapped. */
         bool better = job->top_is_elastic != elastic ? elastic
@@ -154,7 +156,7 @@ static bool find_spans(layout_job *job) {
     for (const wspi_region *region = pool->regions; region < pool->regions + pool->region_count;
          region++) {
         const wspi_block *edge = &blocks[region->edge], *block = &blocks[edge->after];
-        while (edge->kind == WSPI_LARGE && block != edge) {
+        while ((edge->kind != WSPI_LASTING || !job->has_lasting) && block != edge) {
             bool first = block->before == region->edge;
             span found = {.address = block->address, .paged = edge->paged};
             for (; wspi_block_can_be_planned(pool, block); block = &blocks[block->after]) {
@@ -163,7 +165,8 @@ static bool find_spans(layout_job *job) {
                 found.live_end =
                     block->state == WSPI_LIVE ? block->address + block->size : found.live_end;
             }
-            if (found.size >= WSPI_SMALL_BYTES / 4 &&
+            if (found.size >= (edge->kind == WSPI_SMALL ? job->share / 16 : 0) + 4096 &&
+                (edge->kind != WSPI_SMALL || !job->varies) &&
                 !offer_span(job, found, region, first && block == edge, block == edge))
                 return false;
             if (block != edge)
@@ -288,7 +291,8 @@ static bool settle_top(layout_job *job) {
         top->size -= wspi_min(skipped, top->size);
     }
     size_t used = top->used, spare = used / (pool->learner->tape.exact && !job->varies ? 512 : 24);
-    if (!used || (used <= top->size && (job->top_is_elastic || !wspi_may_tidy(pool) || top->size - used <= spare)))
+    if (!used || (used <= top->size &&
+                  (job->top_is_elastic || !wspi_may_tidy(pool) || top->size - used <= spare)))
         return true;
     /* Idle regions go first, so that the two are never held at once. */
     uint32_t block;
@@ -337,6 +341,7 @@ static bool write_layout(layout_job *job, wspi_layout *layout) {
     for (size_t i = 0; i <= job->gap_count; i++)
         add_segment(layout, &job->spans[i]);
     add_segment(layout, &job->minor);
+    layout->has_lasting = job->has_lasting;
     const wspi_plan_item *major = job->items, *minor = job->minor_items;
     for (uint32_t i = 0; i < tape->slot_count; i++) {
         if (tape->slots[i].free_at == WSPI_NOWHERE)
@@ -362,8 +367,10 @@ bool wspi_layout_make(wsp_pool *pool, wspi_layout *layout) {
     const wspi_tape *tape = &pool->learner->tape;
     layout_job job = {.pool = pool, .alignment = pool->granule_bytes};
     for (const wspi_slot *slot = tape->slots; slot < tape->slots + tape->slot_count; slot++) {
-        if (slot->free_at == WSPI_NOWHERE)
+        if (slot->free_at == WSPI_NOWHERE) {
+            job.has_lasting |= slot->bytes >= WSPI_SMALL_BYTES;
             continue;
+        }
         job.planned++;
         job.varies |= slot->varies;
         job.alignment = wspi_max(job.alignment, (size_t)1 << slot->alignment_log);
@@ -375,8 +382,8 @@ bool wspi_layout_make(wsp_pool *pool, wspi_layout *layout) {
                 (job.minor_items = wspi_calloc(job.minor_count, sizeof *job.minor_items)) &&
                 (job.items = wspi_calloc(job.planned + job.gap_count + 1, sizeof *job.items)) &&
                 place_items(&job) && job.height <= WSPI_MAX_BYTES && write_layout(&job, layout);
-    if (getenv("D")) { fprintf(stderr,"\n[layout at %d slots %zu minor %zu gaps %zu load %.2f top %.2f frug %u made %d exact %d period %u held S %.2f L %.2f K %.2f]", (int)pool->allocations, job.planned, job.minor_count, job.gap_count, wspi_tape_load(tape,slot_size,&job,NULL)/1e6, job.spans[job.gap_count].used/1e6, job.frugality, made, tape->exact, tape->period_calls, pool->kind_bytes[0]/1e6, pool->kind_bytes[1]/1e6, pool->kind_bytes[2]/1e6); if (getenv("G")) for (size_t i=0;i<job.gap_count;i++) fprintf(stderr," %.2f/%.2f", job.spans[i].used/1e6, job.spans[i].size/1e6); } //DBG
-    if (!made) wspi_layout_destroy(layout);
+    if (!made)
+        wspi_layout_destroy(layout);
     free(job.minor_items);
     free(job.items);
     free(job.spans);

@@ -7,7 +7,6 @@
 #include "pool/steps/learner.h"
 
 #include <stdlib.h>
-#include <stdio.h> //DBG
 
 #define FIRST_LOOK 16u
 #define YOUTH 32768u /* allocations during which a pattern is worth looking hard for */
@@ -95,7 +94,7 @@ bool wspi_learner_adopt(wsp_pool *pool, wspi_tape *tape) {
     learner->adopted_at = pool->allocations;
     learner->heap_allocations = learner->poor_since = learner->look_gap = 0;
     learner->at = learner->lost = learner->tidies = 0;
-    pool->splits_idle = true;
+    pool->splits_blocks = true;
     learner->stale = learner->may_bind = learner->loaded = false;
     wspi_learner_watch(pool);
     wspi_pool_refresh(pool);
@@ -176,12 +175,13 @@ static bool is_better(const wsp_pool *pool, const wspi_pattern *pattern, bool po
     if (pattern->length > tape->period_calls &&
         pattern->coverage / pattern->length < 2 + learner->changes)
         return false;
-    size_t turns = lighter ? 16 : !tape->exact && learner->recheck ? 4 : 2;
+    size_t turns = lighter ? 8 : !tape->exact && learner->recheck ? 4 : 2;
     if (poor && !lighter)
         return pattern->shape != tape->shape ||
                learner->poor_since < pool->allocations - 2 * (uint64_t)tape->period_slots;
     return (pattern->shape != tape->shape || !tape->exact) &&
-           pattern->coverage >= wspi_min(turns * tape->period_calls, WSPI_MAX_HISTORY / 2);
+           (pattern->coverage >= wspi_min(turns * tape->period_calls, WSPI_MAX_HISTORY / 2) ||
+            pattern->coverage / pattern->length * pattern->mark_count >= WSPI_MAX_MARKS / 2);
 }
 
 static void fall_asleep(wsp_pool *pool) {
@@ -192,7 +192,7 @@ static void fall_asleep(wsp_pool *pool) {
     learner->sleep_length =
         wspi_max(4 * history->count, wspi_min(2 * learner->sleep_length, 32 * WSPI_MIB));
     learner->next_look = pool->allocations + learner->sleep_length;
-    learner->asleep = pool->splits_idle = true;
+    learner->asleep = pool->splits_blocks = true;
     pool->patience = 0;
     free(history->calls);
     history->calls = NULL;
@@ -223,8 +223,9 @@ static void look(wsp_pool *pool, bool marked) {
         learner->next_look = UINT64_MAX; /* until the next miss */
         return;
     }
-    bool poor = tape->length && (off_tape + 2 * misses > seen / 2 ||
-                                 learner->walked - learner->last_look.walked > 16 * seen);
+    bool poor =
+        tape->length && (off_tape + 2 * misses > seen / (tape->exact || tape->marked ? 2 : 4) ||
+                         learner->walked - learner->last_look.walked > 16 * seen);
     if (!poor)
         learner->poor_since = 0;
     else if (!learner->poor_since)
@@ -237,15 +238,17 @@ static void look(wsp_pool *pool, bool marked) {
         marked ? wspi_find_marked_pattern(&learner->history)
                : wspi_find_unmarked_pattern(&learner->history, !tape->length || poor);
     pattern.swing_bytes = swing_of(&learner->history, &pattern);
-    if (getenv("D")) fprintf(stderr,"\n look at %d marked %d len %zu cov %zu | tape %u poor %d seen %d off %d miss %d hope %u churn %u", (int)pool->allocations, marked, pattern.length, pattern.coverage, tape->period_calls, poor, (int)seen,(int)off_tape,(int)misses, learner->hope, learner->churn); //DBG
-    bool adopted = pattern.length && is_better(pool, &pattern, poor) && follow_pattern(pool, &pattern);
+    bool adopted =
+        pattern.length && is_better(pool, &pattern, poor) && follow_pattern(pool, &pattern);
     learner->hope = pattern.promising || (marked && learner->history.mark_count < 8) ? 3
                     : learner->hope ? learner->hope - 1
                                     : 0;
     /* Patience is put aside while nothing repeats. */
     unsigned patience = pool->patience + learner->spare_patience;
-    pool->patience = learner->hope ? (unsigned)wspi_min(patience, WSPI_PATIENCE) : 0;
-    learner->spare_patience = learner->hope ? 0 : patience;
+    learner->has_repeated |= pattern.promising;
+    bool patient = learner->hope || pool->allocations < (learner->has_repeated ? YOUTH : 256);
+    pool->patience = patient ? (unsigned)wspi_min(patience, WSPI_PATIENCE) : 0;
+    learner->spare_patience = patient ? 0 : patience;
     /* A look without marks reads the whole history, so it must come ever more rarely. */
     bool eager = learner->hope && (!tape->length || poor || count < YOUTH / 4);
     uint64_t gap = marked ? 0 : count / (eager ? 16 : 4);
@@ -273,7 +276,10 @@ static void look(wsp_pool *pool, bool marked) {
 
 static void tidy(wsp_pool *pool) {
     wspi_learner *learner = pool->learner;
-    if (learner->bound && wspi_may_tidy(pool)) wspi_release_idle(pool, 0, 1u << WSPI_SMALL | 1u << WSPI_LARGE, WSPI_WAIT_STREAM);
+    /* Lasting buffers pass a spare block round, which is idle most of the time. */
+    unsigned kinds = WSPI_ALL_KINDS & ~((unsigned)learner->layout.has_lasting << WSPI_LASTING);
+    if (learner->bound && wspi_may_tidy(pool))
+        wspi_release_idle(pool, 0, kinds, WSPI_WAIT_STREAM);
     if (pool->allocations < learner->tidy_at)
         return;
     learner->tidies--;
@@ -308,6 +314,7 @@ void wspi_learner_step(wsp_pool *pool) {
     /* One mark is enough to show that a period within the step was a false one. */
     else if (learner->tape.length && pool->steps == 1 && learner->tape.shape)
         wspi_learner_adopt(pool, NULL);
+    pool->splits_blocks |= pool->steps == 1;
     if (pool->steps == 1 || !learner->tape.marked)
         learner->next_look =
             pool->steps == 1 || learner->next_look == UINT64_MAX ? 0 : learner->next_look;

@@ -149,6 +149,7 @@ typedef struct {
     wspi_place *places; /* by address, then position */
     size_t place_count;
     uintptr_t paged_start, paged_end; /* around the segments that lie in reservations */
+    bool has_lasting;                 /* some large slot is left to the heap */
     size_t *limits;                   /* of each slot */
 } wspi_layout;
 
@@ -158,11 +159,13 @@ typedef struct wspi_learner {
     bool bound;         /* the layout's memory is the plan's */
     bool inherited_strays;
     size_t bound_bytes;
-    bool stale;    /* a new layout would be better */
-    bool may_bind; /* the position has come to the low point */
-    bool loaded;   /* from a file, and not yet tried */
-    bool asleep;   /* not recording */
-    uint32_t at;   /* the position, as of the history's end */
+    bool stale;        /* a new layout would be better */
+    bool may_bind;     /* the position has come to the low point */
+    bool loaded;       /* from a file, and not yet tried */
+    bool settled;      /* there has been a plan for the whole peak, not just for a loop within it */
+    bool has_repeated; /* anything, ever */
+    bool asleep;       /* not recording */
+    uint32_t at;       /* the position, as of the history's end */
 
     wspi_stray *strays; /* by address */
     size_t stray_count, stray_capacity;
@@ -176,11 +179,10 @@ typedef struct wspi_learner {
     /* In allocations. */
     uint64_t adopted_at, heap_allocations, earlier_hits, off_tape, plans_built;
     uint64_t next_look, look_gap, sleep_length, poor_since;
-    uint64_t next_layout, next_renewal, tidy_at, bound_at;
+    uint64_t next_layout, next_renewal, tidy_at, bound_at, departed_at;
     uint64_t bound_time; /* bound_at, as wspi_now */
     uint32_t longest_period;
-    unsigned tidies, layout_debt, renewals, spare_patience,  lows_skipped, hope, churn,
-        changes;
+    unsigned tidies, layout_debt, renewals, spare_patience, lows_skipped, hope, churn, changes;
     bool recheck; /* the last look came after a miss, so the next may see a new pattern */
     struct {
         uint64_t allocations, off_tape, misses, walked;

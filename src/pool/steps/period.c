@@ -174,12 +174,12 @@ static wspi_pattern rough_unmarked_pattern(const wspi_history *history) {
     return pattern;
 }
 
-/* Whether as many buffers die as are born. The layers of a forward pass pile them up. */
+/* Whether about as many buffers die as are born. The layers of a forward pass pile them up. */
 static bool is_balanced(const wspi_call *calls, size_t count) {
     size_t frees = 0;
     for (size_t i = 0; i < count; i++)
         frees += calls[i].age != 0;
-    return 2 * frees == count;
+    return 2 * frees <= count && count - 2 * frees <= count / 64;
 }
 
 wspi_pattern wspi_find_unmarked_pattern(const wspi_history *history, bool allow_rough) {
