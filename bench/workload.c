@@ -20,7 +20,7 @@ static void add(workload *work, call_kind kind, size_t slot, uint64_t bytes) {
 
 static uint32_t random_below(uint64_t *seed, size_t limit) {
     *seed = *seed * 6364136223846793005u + 1442695040888963407u;
-    return (uint32_t)((*seed >> 33) % limit);
+    return (uint32_t)((*seed >> 32) * limit >> 32);
 }
 
 /* As likely in each doubling from 64 bytes up. */
@@ -87,6 +87,8 @@ static void make_large_step(workload *work) {
 
 static void make_churn(workload *work, const char *order, size_t live) {
     const size_t pairs = 100000;
+    if (!live)
+        die("%s-0 has no buffer to replace", order);
     uint64_t seed = 1;
     for (size_t slot = 0; slot < live; slot++)
         add(work, CALL_ALLOC, slot, random_size(&seed, 3));

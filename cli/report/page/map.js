@@ -9,10 +9,18 @@ const MAX_SVG_RECTANGLES = 30000;
 
 function readBuffers() {
   const buffers = [];
-  for (let i = 0, start = 0; i < data.map.length; i += 5) {
-    const [gap, life, address, bytes, name] = data.map.slice(i, i + 5);
-    start += gap;
-    buffers.push({ start, end: start + life, address, bytes, name, colour: 0, matches: true });
+  const { map } = data;
+  for (let i = 0, start = 0; i < map.length; i += 5) {
+    start += map[i];
+    buffers.push({
+      start,
+      end: start + map[i + 1],
+      address: map[i + 2],
+      bytes: map[i + 3],
+      name: map[i + 4],
+      colour: 0,
+      matches: true,
+    });
   }
   return buffers;
 }
@@ -114,13 +122,15 @@ class AddressMap extends Plot {
       found += buffer.matches;
     }
     byId("matches").textContent = this.isSearching ? `${plural(found, "buffer")} found` : "";
-    this.shade = data.shade ? this.shadeImage() : null;
+    const shadeColour = this.isSearching ? theme.faded : theme.colours[theme.distinct];
+    if (data.shade && shadeColour !== this.shadeColour) this.shade = this.shadeImage(shadeColour);
+    this.shadeColour = shadeColour;
     redraw();
   }
 
-  shadeImage() {
+  shadeImage(shadeColour) {
     const [width, height] = [data.shadeWidth, data.shade.length / data.shadeWidth];
-    const colour = rgb(this.isSearching ? theme.faded : theme.colours[theme.distinct]);
+    const colour = rgb(shadeColour);
     return imageCanvas(width, height, (pixels) => {
       for (let cell = 0; cell < data.shade.length; cell++) {
         const at = ((height - 1 - Math.floor(cell / width)) * width + (cell % width)) * 4;
@@ -132,13 +142,16 @@ class AddressMap extends Plot {
 
   // Calls visit(buffer, x, y, width, height) for each buffer in view, cut to the view.
   eachVisible(visit) {
+    const { x0, x1, y0, y1 } = view;
+    const [xScale, yScale] = [this.width / (x1 - x0), this.height / (y1 - y0)];
     for (const buffer of this.buffers) {
-      if (buffer.start >= view.x1) break;
-      const top = buffer.address + buffer.bytes;
-      if (buffer.end <= view.x0 || top <= view.y0 || buffer.address >= view.y1) continue;
-      const [x, y] = [Math.max(this.x(buffer.start), 0), Math.max(this.y(top), 0)];
-      const right = Math.min(this.x(buffer.end), this.width);
-      visit(buffer, x, y, right - x, Math.min(this.y(buffer.address), this.height) - y);
+      if (buffer.start >= x1) break;
+      const left = Math.max(buffer.start, x0);
+      const top = Math.min(buffer.address + buffer.bytes, y1);
+      const events = Math.min(buffer.end, x1) - left;
+      const bytes = top - Math.max(buffer.address, y0);
+      if (events > 0 && bytes > 0)
+        visit(buffer, (left - x0) * xScale, (y1 - top) * yScale, events * xScale, bytes * yScale);
     }
   }
 
@@ -190,13 +203,14 @@ class AddressMap extends Plot {
     const [x, y] = [this.x(time), this.y(address)];
     let nearest = null;
     let least = 2;
+    let box = [];
     this.eachVisible((buffer, left, top, width, height) => {
       const distance = Math.max(left - x, x - left - width, top - y, y - top - height, 0);
       if (distance >= least) return;
-      [nearest, least] = [buffer, distance];
-      this.outline(this.highlight, left, top, left + width, top + height);
+      [nearest, least, box] = [buffer, distance, [left, top, left + width, top + height]];
     });
     if (!nearest) return null;
+    this.outline(this.highlight, ...box);
     const end = nearest.end < data.events ? `freed at ${count(nearest.end + 1)}` : "never freed";
     return [
       data.names[nearest.name] || "unnamed buffer",
@@ -218,7 +232,8 @@ class AddressMap extends Plot {
     const area = svg("g", { transform: `translate(${MARGIN.left} ${MARGIN.top})` });
     const pen = svgPen(area);
     this.axes(pen);
-    if (least || this.shade) area.append(svg("image", { width, height, href: backdrop.toDataURL() }));
+    if (least || this.shade)
+      area.append(svg("image", { width, height, href: backdrop.toDataURL() }));
     for (const box of boxes) {
       const place = { fill: theme.colours[box.buffer.colour], class: "buffer" };
       for (const key of ["x", "y", "width", "height"]) place[key] = Number(box[key].toPrecision(6));

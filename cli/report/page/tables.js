@@ -116,7 +116,8 @@ function showPools() {
     { name: "wspool, whole run", held: data.peakHeld, calls: data.deviceCalls, colour: "held" },
     ...data.policies.map((policy) => ({ ...policy, simulated: true, colour: "muted" })),
   ];
-  const most = Math.max(...pools.map((pool) => pool.held));
+  // One policy can hold thousands of times the bound. Its bar fades out, so the others still show.
+  const most = Math.min(Math.max(...pools.map((pool) => pool.held)), 4 * data.peakLive);
   const rows = pools.map(({ name, summary = "", held, calls, simulated, colour }) => {
     const tags = simulated ? [html("span", { class: "tag" }, "simulation")] : [];
     return [
@@ -124,7 +125,9 @@ function showPools() {
       size(held),
       timesBound(held),
       calls === undefined ? "" : count(calls),
-      bar(held / most, `var(--${colour})`),
+      held > most
+        ? bar(1, `linear-gradient(to right, var(--${colour}) 70%, transparent)`)
+        : bar(held / most, `var(--${colour})`),
     ];
   });
   setTable("pools", ["pool", "most held", "÷ bound", "device calls", ""], rows);
@@ -137,7 +140,8 @@ function sparkline(values) {
     (i * width) / (values.length - 1),
     (height * (high - value)) / (high - low),
   ]);
-  return svg("svg", { width, height, class: "spark" }, svg("polyline", { points: points.join(" ") }));
+  const line = svg("polyline", { points: points.join(" ") });
+  return svg("svg", { width, height, class: "spark" }, line);
 }
 
 function showPiles() {
