@@ -50,6 +50,15 @@ static bool has_cell(const wsp_table *table, size_t column) {
     return text && *text;
 }
 
+/* A spreadsheet's last row, which would otherwise pass for one more buffer. */
+static bool is_total_row(const wsp_table *table, const cli_lifetimes *list, uint64_t bytes) {
+    if (list->count < 2 || !wsp_table_is(table, ID, "total/sum"))
+        return false;
+    for (size_t i = 0; i < list->count; i++)
+        bytes -= list->buffers[i].size;
+    return bytes == 0;
+}
+
 static wsp_status read_row(const wsp_table *table, bool inclusive, cli_lifetimes *list) {
     wsp_plan_buffer buffer = {.flags = has_cell(table, OFFSET) ? WSP_PLAN_FIXED : 0};
     uint64_t lower, upper;
@@ -60,6 +69,8 @@ static wsp_status read_row(const wsp_table *table, bool inclusive, cli_lifetimes
         return WSP_E_FORMAT;
     if (!has_cell(table, ID))
         return wsp_table_error(table, "the id is empty");
+    if (is_total_row(table, list, buffer.size))
+        return wsp_table_error(table, "this row adds up the others; remove it");
     if (lower > upper)
         return wsp_table_error(
             table, "the lifetime is reversed: it starts at %" PRIu64 " and ends at %" PRIu64, lower,

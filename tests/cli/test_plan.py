@@ -122,6 +122,7 @@ class PlanTest(CommandTest):
             ("b,0,1,-4\n", "line 3: "),
             ("b,0,soon,4\n", "line 3: "),
             ("b,0\n", "line 3: "),
+            ("b,1,2,4\nTotal,1,3,12\n", "line 4: this row adds up the others"),
             (",0,1,4\n", "line 3: the id is empty"),
         ):
             with self.subTest(rows):
