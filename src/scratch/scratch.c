@@ -141,7 +141,10 @@ static WSPI_NOINLINE void *get_scratch_slowly(wsp_scratch *scratch, size_t bytes
     }
     if (!bytes)
         return NULL;
-    if (bytes > scratch->current.bytes && !grow_scratch(scratch, bytes))
+    /* A buffer taken during a capture is the graph's own already. */
+    wsp_graph *graph = wspi_pool_capture(scratch->pool);
+    if (bytes > scratch->current.bytes ? !grow_scratch(scratch, bytes)
+                                       : graph && wsp_graph_pin(graph, scratch->current.ptr))
         return NULL;
     reclaim_retained(scratch, false);
     if (scratch->sanitized)

@@ -169,7 +169,9 @@ static tensor_record *record_from_idle(wsp_tensor_cache *cache, tensor_record *r
 }
 
 static tensor_record *record_from_pool(wsp_tensor_cache *cache, size_t bytes, uint32_t flags) {
-    if ((bytes && wsp_tensor_cache_clear(cache)) || !ensure_spare_record(cache))
+    /* A buffer that is freed during a capture would be pinned to the graph for nothing. */
+    bool clears = bytes && !wspi_pool_capture(cache->pool);
+    if ((clears && wsp_tensor_cache_clear(cache)) || !ensure_spare_record(cache))
         return NULL;
     /* Off the list first: the pool's out-of-memory callback may call the cache. */
     tensor_record *record = cache->spare;
