@@ -21,6 +21,7 @@ TRIGGERS = {
     "torch_cpu": "torch",
     "torch_cuda": "torch",
     "cupy": "cupy",
+    "tvm": "tvm",
 }
 
 _wanted: set[str] = set()
