@@ -261,8 +261,7 @@ static void look(wsp_pool *pool, bool marked) {
     bool failed = learner->poor_since &&
                   pool->allocations - learner->poor_since > 16 * (uint64_t)tape->period_slots + 256;
     /* Tapes that come and go are as bad as none. */
-    if (failed || (adopted && poor))
-        learner->churn++;
+    if (failed || (adopted && poor)) learner->churn += tape->exact || tape->marked ? 1 : 2;
     else if (tape->length && !poor && !adopted && seen >= tape->period_slots)
         learner->churn = 0;
     if (learner->churn > 8 ||
