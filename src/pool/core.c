@@ -10,7 +10,9 @@
 #define ALLOCATIONS_PER_ITERATION 256
 
 void wspi_pool_refresh(wsp_pool *pool) {
-    pool->heap_only = !pool->inspect && !pool->holds_active && !wspi_learner_records(pool);
+    bool alone = !pool->inspect && !pool->holds_active;
+    pool->heap_only = alone && !wspi_learner_records(pool);
+    pool->recording = alone && !pool->heap_only && !wspi_learner_has_tape(pool);
     wspi_follow_refresh(pool);
 }
 

@@ -125,7 +125,7 @@ wsp_status wspi_pool_size(wsp_pool *pool, const void *ptr, size_t *bytes) {
 }
 
 wsp_status wspi_pool_free(wsp_pool *pool, void *ptr) {
-    if (pool->heap_only) {
+    if (WSPI_LIKELY(pool->heap_only)) {
         uint32_t *link = wspi_heap_link(&pool->heap, (uintptr_t)ptr);
         if (WSPI_LIKELY(*link)) {
             wspi_block_free(pool, link);
@@ -249,6 +249,13 @@ static WSPI_NOINLINE void *alloc_off_plan(wsp_pool *pool, size_t bytes) {
     void *ptr;
     if (pool && heap_try_alloc(pool, bytes, &ptr))
         return ptr;
+    if (pool && pool->recording && pool->allocations < pool->next_tick) {
+        wspi_block *block = wspi_block_try_alloc(pool, bytes);
+        if (block) {
+            wspi_record_alloc(pool, bytes, 0);
+            return (void *)block->address;
+        }
+    }
     return wsp_alloc_with(pool, bytes, 0, 0, NULL);
 }
 

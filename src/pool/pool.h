@@ -37,6 +37,7 @@ typedef struct {
 /* One call on the tape. An entry that the short path must not serve has `limit` and `bytes` 0. */
 typedef struct {
     uintptr_t address;
+    size_t least;  /* alloc: a smaller request than this is some other call */
     size_t limit;  /* alloc: the largest request that the slot takes */
     size_t bytes;  /* alloc: the request while the slot is live, or else 0; free: the last one */
     int32_t mate;  /* free: from here to its alloc */
@@ -55,6 +56,7 @@ struct wsp_pool {
     uint64_t allocations, frees;
 
     bool heap_only;     /* no other stage wants to see calls */
+    bool recording;     /* none but the learner, which has no tape */
     bool splits_blocks; /* false for a while: a free block serves only its own size */
     size_t small_bytes; /* a block below this is WSPI_SMALL */
     size_t granule_bytes, padding_bytes;
@@ -133,7 +135,7 @@ WSPI_INLINE void wspi_count_free(wsp_pool *pool, size_t bytes) {
 /* True, with the buffer in *out, if the plan expects this request next. */
 WSPI_INLINE bool wspi_pool_try_alloc(wsp_pool *pool, size_t bytes, void **out) {
     wspi_entry *entry = pool->cursor;
-    if (WSPI_UNLIKELY(bytes - 1 >= entry->limit))
+    if (WSPI_UNLIKELY(bytes > entry->limit || bytes < entry->least || !bytes))
         return false;
     pool->cursor = entry + 1;
     entry->bytes = bytes;

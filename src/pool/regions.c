@@ -393,6 +393,9 @@ static size_t make_room(wsp_pool *pool, wspi_kind kind, size_t size) {
     block_run run = cheapest_run(&pool->heap, kind, size);
     size_t growth = wspi_min(size, run.hole_bytes), budget = wspi_budget(pool, size);
     size_t peak = wspi_recent_peak(pool), held = pool->held_bytes;
+    /* A growing cache leaves holes that it soon fills again. Unmapping them only costs faults. */
+    if (kind == WSPI_LASTING && uses_pages(pool, kind))
+        budget += pool->kind_bytes[kind] / 4;
     release_job job = {.keep_bytes = budget - growth,
                        .which = WSPI_ALL_KINDS & ~(1u << WSPI_SMALL),
                        .spared_start = run.address,

@@ -239,7 +239,7 @@ TEST_EACH_WAY(a_program_with_no_pattern_gets_no_plan_and_bounded_records) {
     program step = network(12, UNIT, true);
     for (size_t id = 0; id < 16; id++)
         shadow_free(model, id);
-    run_steps(model, &step, 5000, marked);
+    run_steps(model, &step, 12000, marked);
     check_planned(model, &step, 2, marked);
 }
 

@@ -178,6 +178,7 @@ static bool claim_layout(wsp_pool *pool) {
         wspi_entry *entry = &learner->tape.entries[slot->alloc_at];
         entry->address = learner->tape.entries[slot->free_at].address = place->address;
         entry->limit = layout->limits[place->slot];
+        entry->least = wspi_slot_least(learner, slot);
     }
     learner->bound_bytes = 0;
     for (size_t i = 0; i < layout->segment_count; i++) {

@@ -337,7 +337,9 @@ void *wspi_follow_alloc(wsp_pool *pool, size_t bytes, size_t alignment) {
     skip_settled_frees(learner);
     const wspi_entry *entry = &learner->tape.entries[learner->at];
     void *ptr;
-    if ((wspi_entry_is_call(entry) && !entry->mate) || rejoin(pool, bytes)) {
+    bool is_due = wspi_entry_is_call(entry) && !entry->mate &&
+                  bytes >= wspi_slot_least(learner, &learner->tape.slots[entry->slot]);
+    if (is_due || rejoin(pool, bytes)) {
         learner->lost = 0;
         skip_to_size(pool, bytes);
         bind_if_due(pool, bytes);

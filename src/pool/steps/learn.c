@@ -70,6 +70,7 @@ void wspi_learner_watch(wsp_pool *pool) {
 
 static void wake(wsp_pool *pool) {
     pool->learner->asleep = false;
+    pool->learner->hope = 1;
     wspi_history_skip(&pool->learner->history, wspi_now(pool));
     pool->learner->next_look = pool->allocations + FIRST_LOOK;
 }
@@ -92,6 +93,7 @@ bool wspi_learner_adopt(wsp_pool *pool, wspi_tape *tape) {
     if (tape && learner->asleep)
         wake(pool);
     learner->adopted_at = pool->allocations;
+    learner->departures_at_adoption = learner->departures;
     learner->heap_allocations = learner->poor_since = learner->look_gap = 0;
     learner->at = learner->lost = learner->tidies = 0;
     pool->splits_blocks = true;
@@ -190,7 +192,7 @@ static void fall_asleep(wsp_pool *pool) {
     if (learner->tape.length && !wspi_learner_adopt(pool, NULL))
         return;
     learner->sleep_length =
-        wspi_max(4 * history->count, wspi_min(2 * learner->sleep_length, 32 * WSPI_MIB));
+        wspi_max(8 * history->count, wspi_min(2 * learner->sleep_length, 32 * WSPI_MIB));
     learner->next_look = pool->allocations + learner->sleep_length;
     learner->asleep = pool->splits_blocks = true;
     pool->patience = 0;
@@ -238,9 +240,11 @@ static void look(wsp_pool *pool, bool marked) {
         marked ? wspi_find_marked_pattern(&learner->history)
                : wspi_find_unmarked_pattern(&learner->history, !tape->length || poor);
     pattern.swing_bytes = swing_of(&learner->history, &pattern);
-    bool adopted =
-        pattern.length && is_better(pool, &pattern, poor) && follow_pattern(pool, &pattern);
-    learner->hope = pattern.promising || (marked && learner->history.mark_count < 8) ? 3
+    bool wanted = pattern.length && is_better(pool, &pattern, poor);
+    bool adopted = wanted && follow_pattern(pool, &pattern);
+    /* Such as a long queue: it repeats, but no buffer is freed soon enough to have a slot. */
+    bool useless = wanted && !adopted && !tape->length;
+    learner->hope = pattern.promising || (marked && learner->history.mark_count < 7) ? 3
                     : learner->hope ? learner->hope - 1
                                     : 0;
     /* Patience is put aside while nothing repeats. */
@@ -261,11 +265,13 @@ static void look(wsp_pool *pool, bool marked) {
     bool failed = learner->poor_since &&
                   pool->allocations - learner->poor_since > 16 * (uint64_t)tape->period_slots + 256;
     /* Tapes that come and go are as bad as none. */
-    if (failed || (adopted && poor)) learner->churn += tape->exact || tape->marked ? 1 : 2;
+    if (failed || useless || (adopted && poor))
+        learner->churn += tape->exact || tape->marked ? 1 : 2;
     else if (tape->length && !poor && !adopted && seen >= tape->period_slots)
         learner->churn = 0;
-    if (learner->churn > 8 ||
-        (!tape->length && count >= (learner->hope ? WSPI_MAX_HISTORY * 3 / 4 : 2 * YOUTH))) {
+    if (learner->churn > 8 || (!tape->length && count >= (learner->hope ? WSPI_MAX_HISTORY * 3 / 4
+                                                          : marked      ? YOUTH / 4
+                                                                        : YOUTH * 3 / 2))) {
         learner->churn /= 2;
         fall_asleep(pool);
     } else if (failed) {

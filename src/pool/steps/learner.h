@@ -173,6 +173,7 @@ typedef struct wspi_learner {
     size_t lost_sizes[WSPI_GRAM], first_sizes[WSPI_GRAM];
     uint32_t lost;       /* allocations in a row that found no slot */
     uint32_t departures; /* from the order of calls */
+    uint32_t departures_at_adoption;
     uint64_t misses, walked;
     wsp_miss last_miss;
 
@@ -190,6 +191,14 @@ typedef struct wspi_learner {
 
     wspi_history history;
 } wspi_learner;
+
+/* A smaller request is a hit, unless the program often strays and it is far smaller. */
+static inline size_t wspi_slot_least(const wspi_learner *learner, const wspi_slot *slot) {
+    return (!learner->tape.exact || learner->departures - learner->departures_at_adoption >= 8) &&
+                   slot->last_bytes >= 16 * WSPI_KIB
+               ? slot->last_bytes / 32
+               : 0;
+}
 
 /* Adds a call to the history. */
 void wspi_record_slowly(wspi_learner *learner, wspi_call call);
