@@ -12,13 +12,15 @@ import random
 import signal
 import subprocess
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from programs import PROGRAMS
 
-WARM_UP_ROUNDS = 3
+WARM_UP_ROUNDS = 2
+LEAST_ROUNDS = 3
 
 
 class Allocator(NamedTuple):
@@ -90,8 +92,13 @@ class _Worker:
         self._process.communicate()
 
 
-def measure(program: str, allocators: list[str], rounds: int) -> dict[str, list[Sample]]:
-    """Each allocator's timed steps. Exits if any computes something else than the default."""
+def measure(
+    program: str, allocators: list[str], rounds: int, deadline: float
+) -> dict[str, list[Sample]]:
+    """Each allocator's timed steps. Exits if any computes something else than the default.
+
+    Past LEAST_ROUNDS, no step starts that would end after `deadline`, a time.monotonic().
+    """
     samples: dict[str, list[Sample]] = {name: [] for name in allocators}
     steps_per_round = PROGRAMS[program].steps_per_round
     with contextlib.ExitStack() as cleanup:
@@ -105,7 +112,11 @@ def measure(program: str, allocators: list[str], rounds: int) -> dict[str, list[
         with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as starter:
             workers = dict(zip(allocators, starter.map(start, allocators), strict=True))
         order = random.Random(0)
-        for _ in range((WARM_UP_ROUNDS + rounds) * steps_per_round):
+        for done in range((WARM_UP_ROUNDS + rounds) * steps_per_round):
+            if done >= (WARM_UP_ROUNDS + LEAST_ROUNDS) * steps_per_round:
+                turn_seconds = sum(taken[-1].seconds for taken in samples.values())
+                if time.monotonic() + turn_seconds > deadline:
+                    break
             for name in order.sample(allocators, len(allocators)):
                 samples[name].append(workers[name].step())
     for name, taken in samples.items():

@@ -134,15 +134,16 @@ class Program(NamedTuple):
     size: str
     set_up: Callable[[], Step]
     steps_per_round: int  # more where a step is short
+    time_share: int  # of a run that has a time limit
 
 
 PROGRAMS = {
-    "stencil": Program("NumPy stencil", "2048² float64", stencil, 3),
-    "kmeans": Program("NumPy k-means", "100,000 × 32, 16 clusters", kmeans, 4),
-    "chain": Program("NumPy chain", "elementwise, 64 MiB arrays", chain, 2),
-    "tiny": Program("NumPy tiny arrays", "10,000 operations on 3 elements", tiny, 12),
-    "resnet": Program("ResNet-50 inference", "batch 8, 224²", resnet, 1),
-    "bert": Program("BERT-base inference", "batch 2, 256 tokens", bert, 1),
-    "decode": Program("GPT-2 decoding", "a 16-token prompt, 8 new tokens", decode, 1),
-    "train": Program("GPT-2 training step", "2 layers × 256, batch 4 × 128, AdamW", train, 1),
+    "stencil": Program("NumPy stencil", "2048² float64", stencil, 3, 2),
+    "kmeans": Program("NumPy k-means", "100,000 × 32, 16 clusters", kmeans, 4, 2),
+    "chain": Program("NumPy chain", "elementwise, 64 MiB arrays", chain, 2, 2),
+    "tiny": Program("NumPy tiny arrays", "10,000 operations on 3 elements", tiny, 12, 1),
+    "resnet": Program("ResNet-50 inference", "batch 8, 224²", resnet, 1, 8),
+    "bert": Program("BERT-base inference", "batch 2, 256 tokens", bert, 1, 8),
+    "decode": Program("GPT-2 decoding", "a 16-token prompt, 8 new tokens", decode, 1, 6),
+    "train": Program("GPT-2 training step", "2 layers × 256, batch 4 × 128, AdamW", train, 1, 13),
 }

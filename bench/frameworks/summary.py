@@ -8,7 +8,7 @@ from pathlib import Path
 from statistics import geometric_mean, median, quantiles
 
 from measure import ALLOCATORS, WARM_UP_ROUNDS, Sample
-from programs import PROGRAMS
+from programs import PROGRAMS, Program
 
 Samples = dict[str, list[Sample]]  # by allocator
 Results = dict[str, Samples]  # by program
@@ -104,15 +104,21 @@ def _machine() -> str:
     return f"{len(os.sched_getaffinity(0))} cores of {cpu}; {', '.join(software)}"
 
 
-def markdown(results: Results, rounds: int) -> str:
+def _size_row(program: Program, samples: Samples) -> str:
+    warm_up = WARM_UP_ROUNDS * program.steps_per_round
+    return _row(program.title, program.size, str(warm_up), str(len(samples["default"])))
+
+
+def markdown(results: Results) -> str:
     means = [f"**{_mean_speed_up(results, name):.2f}**" for name in _allocators(results)]
-    sizes = "; ".join(f"{PROGRAMS[name].title}: {PROGRAMS[name].size}" for name in results)
     lines = [
-        f"Measured by `make bench-frameworks` on {_machine()}. Each allocator has a process of its"
-        f" own, and they take turns step by step: {WARM_UP_ROUNDS} rounds to warm up, then"
-        f" {rounds} timed. A round is one step, or several where steps are short. The"
-        ' programs are unchanged, and their results equal under all. "glibc, keeping" never'
-        f" returns memory. {sizes}.",
+        f"Measured on {_machine()}. Each allocator has a process of its own, and they take turns"
+        " step by step. The programs are unchanged, and give equal results under all."
+        ' "glibc, keeping" never returns memory.',
+        "",
+        _row("program", "size", "steps to warm up", "timed steps"),
+        "|---|---|--:|--:|",
+        *(_size_row(PROGRAMS[program], samples) for program, samples in results.items()),
         "",
         "Time per step on the default allocator, and speed-up over it (the median of the steps,"
         ' with the middle half in brackets). "default again" shows the noise.',

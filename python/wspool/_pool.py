@@ -36,11 +36,12 @@ class Pool:
 
     # Held by the class, because module globals may be gone when finalizers run at exit.
     _destroy = lib.wsp_shared_destroy
+    _handle = 0
+    _dropped = False
 
     def __init__(
         self, device: str = "host", *, limit: int | str | None = None, learn: bool = True
     ) -> None:
-        self._handle = 0
         self._device = device
         options = _library.Options(
             struct_size=ctypes.sizeof(_library.Options),
@@ -57,8 +58,10 @@ class Pool:
         self._handle = created.value or 0
 
     def __del__(self) -> None:
-        if getattr(self, "_handle", 0):
-            self._destroy(self._handle)
+        # In a reference cycle this may run before the tensors' finalizers, which then try again.
+        self._dropped = True
+        if self._handle and self._destroy(self._handle) == 0:
+            self._handle = 0
 
     def __repr__(self) -> str:
         return f"<wspool.Pool on {self._device}>"
@@ -130,9 +133,9 @@ class Tensor:
     """
 
     _free = lib.wsp_shared_free
+    _address = 0
 
     def __init__(self, pool: Pool, shape: Shape, dtype: object, *, zeroed: bool) -> None:
-        self._address = 0
         self._pool = pool
         self._shape = _extents(shape)
         self._dtype = _dtype_name(dtype)
@@ -147,8 +150,10 @@ class Tensor:
                 raise _library.last_error()
 
     def __del__(self) -> None:
-        if getattr(self, "_address", 0):
+        if self._address:
             self._free(self._pool.handle, self._address)
+            if self._pool._dropped:
+                self._pool.__del__()
 
     def __repr__(self) -> str:
         return f"<wspool.Tensor {self._dtype}{list(self._shape)} on {self._pool.device}>"

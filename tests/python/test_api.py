@@ -1,6 +1,8 @@
 """Pools, tensors and sizes."""
 
 import copy
+import gc
+import mmap
 import re
 from pathlib import Path
 
@@ -46,6 +48,19 @@ def test_memory_returns_when_the_last_view_or_capsule_is_gone():
     assert pool.stats().live_bytes == 0
     pool.trim()
     assert pool.stats().held_bytes == 0
+
+
+def test_a_pool_in_a_reference_cycle_with_its_tensor_gives_its_memory_back():
+    def resident_pages():
+        return int(Path("/proc/self/statm").read_text().split()[1])
+
+    cycle = [wspool.Pool()]
+    cycle += [cycle[0].empty(64 << 20, "uint8"), cycle]
+    np.from_dlpack(cycle[1]).fill(1)
+    before = resident_pages()
+    del cycle
+    gc.collect()
+    assert (before - resident_pages()) * mmap.PAGESIZE > 60 << 20
 
 
 def test_an_export_that_needs_a_copy_is_refused():
