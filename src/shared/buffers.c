@@ -1,6 +1,8 @@
 /* wsp_shared: the calls on buffers. */
 #include "shared/shared.h"
 
+#include <string.h>
+
 #define OUT_OF_MEMORY_CALLBACKS 3
 
 static void *alloc_in_lane(wsp_shared *shared, wspi_lane *lane, const wspi_request *request,
@@ -22,17 +24,25 @@ static void *alloc_in_any_lane(wsp_shared *shared, const wspi_request *request, 
     return ptr;
 }
 
-/* A lane's own message would give only its share of the figures. */
+/* A lane's own message has only its share of the figures, and then the cause in brackets. */
 static void explain_out_of_memory(wsp_shared *shared, size_t bytes) {
+    const char *cause = strstr(wsp_last_error(), " (");
+    if (!cause)
+        return;
     wsp_stats stats;
     wspi_shared_totals(shared, &stats);
-    if (stats.held_bytes && bytes <= WSPI_MAX_BYTES)
-        wsp_set_error(WSP_E_OUT_OF_MEMORY,
-                      "cannot allocate %s on %s: limit %s, live %s, held %s, largest free block %s",
-                      wspi_size_text(bytes).text, shared->device->name,
-                      stats.limit_bytes ? wspi_size_text(stats.limit_bytes).text : "none",
-                      wspi_size_text(stats.live_bytes).text, wspi_size_text(stats.held_bytes).text,
-                      wspi_size_text(stats.largest_free_bytes).text);
+    wsp_set_error(WSP_E_OUT_OF_MEMORY,
+                  "cannot allocate %s on %s: limit %s, live %s, held %s, largest free block %s%s",
+                  wspi_size_text(bytes).text, shared->device->name,
+                  stats.limit_bytes ? wspi_size_text(stats.limit_bytes).text : "none",
+                  wspi_size_text(stats.live_bytes).text, wspi_size_text(stats.held_bytes).text,
+                  wspi_size_text(stats.largest_free_bytes).text, cause);
+}
+
+/* A request that can never fit must not cost the other lanes their memory and plans. */
+static bool other_lanes_could_help(const wsp_shared *shared, size_t bytes) {
+    size_t limit = atomic_load(&shared->account.limit_bytes);
+    return shared->lane_count > 1 && bytes <= (limit ? limit : WSPI_MAX_BYTES);
 }
 
 /* Everything stays locked until the request is served, so that no one else takes the room. */
@@ -41,16 +51,16 @@ static void *alloc_after_reclaim(wsp_shared *shared, const wspi_request *request
     void *ptr = NULL;
     wspi_shared_lock(shared);
     bool may_wait = !shared->captures && !wspi_device_is_capturing(shared->device, stream);
-    if (shared->lane_count > 1 && request->bytes <= WSPI_MAX_BYTES &&
+    if (other_lanes_could_help(shared, request->bytes) &&
         (!may_wait || !wspi_shared_reclaim(shared, 0))) {
         WSPI_EACH_LANE(lane, shared)
             if (wspi_lane_serves(shared, lane, stream))
                 ptr = alloc_in_lane(shared, lane, request, flags);
         if (!ptr && !wspi_device_has_streams(shared->device))
             ptr = alloc_in_any_lane(shared, request, flags);
-        if (!ptr && wsp_last_status() == WSP_E_OUT_OF_MEMORY)
-            explain_out_of_memory(shared, request->bytes);
     }
+    if (!ptr && wsp_last_status() == WSP_E_OUT_OF_MEMORY)
+        explain_out_of_memory(shared, request->bytes);
     wspi_shared_unlock(shared);
     return ptr;
 }

@@ -165,6 +165,18 @@ TEST(a_capture_that_was_not_announced_is_not_ruined_by_new_streams) {
     CHECK_OK(wsp_shared_destroy(s.shared));
 }
 
+TEST(a_request_beyond_the_driver_s_alignment_does_not_ruin_a_capture) {
+    scene s = {.gpu.ignores_alignment = true};
+    open_scene(&s, 0);
+    run_kernel(&s.gpu, s.shared, MIB + 256, s.stream);
+    begin(&s);
+    void *ptr = wsp_shared_alloc_with(s.shared, MIB, s.stream, 2 * MIB, 0, NULL);
+    CHECK(ptr && (uintptr_t)ptr % (2 * MIB) == 0);
+    CHECK_OK(wsp_shared_free(s.shared, ptr));
+    end(&s);
+    launch_and_close(&s);
+}
+
 TEST(a_capture_at_the_limit_borrows_the_stream_s_idle_memory) {
     scene s = {0};
     open_scene(&s, 32 * MIB);
@@ -277,4 +289,52 @@ TEST(a_pool_is_not_destroyed_under_a_graph_that_has_no_memory) {
     CHECK_FAILS(wsp_pool_destroy(pool), WSP_E_IN_USE, "not released");
     CHECK_OK(wsp_graph_release(graph));
     CHECK_OK(wsp_pool_destroy(pool));
+}
+
+static void *run_eagerly(void *user) {
+    scene *s = user;
+    void *stream = async_stream(&s->gpu);
+    for (size_t i = 0; i < 400; i++) {
+        run_step(&s->gpu, s->shared, stream);
+        if (i % 50 == 0)
+            run_kernel(&s->gpu, s->shared, i * 100 * KIB, async_stream(&s->gpu));
+    }
+    return NULL;
+}
+
+TEST(graphs_come_and_go_while_other_threads_run_eagerly) {
+    scene s = {0};
+    open_scene(&s, 0);
+    pthread_t threads[2] = {start(run_eagerly, &s), start(run_eagerly, &s)};
+    for (int i = 0; i < 100; i++) {
+        begin(&s);
+        run_step(&s.gpu, s.shared, s.stream);
+        end(&s);
+        async_launch(&s.gpu, s.launchable, s.stream);
+        async_destroy_graph(&s.gpu, s.launchable);
+        CHECK_OK(wsp_graph_release(s.graph));
+    }
+    finish(threads[0]);
+    finish(threads[1]);
+    CHECK_OK(wsp_shared_destroy(s.shared));
+}
+
+TEST(two_streams_can_be_captured_at_once) {
+    scene s = {0};
+    open_scene(&s, 0);
+    void *other = async_stream(&s.gpu), *older = wsp_shared_alloc(s.shared, MIB, NULL);
+    wsp_graph *second = NULL;
+    CHECK_OK(wsp_shared_capture_begin(s.shared, other, &second));
+    begin(&s);
+    run_step(&s.gpu, s.shared, s.stream);
+    void *kept = take_and_free(s.shared, MIB, other);
+    async_kernel(&s.gpu, s.stream, older, MIB, new_buffer_number());
+    CHECK_OK(wsp_shared_free(s.shared, older));
+    CHECK_OK(wsp_capture_end(second));
+    CHECK_FAILS(wsp_shared_trim(s.shared, 0), WSP_E_IN_USE, "captured");
+    end(&s);
+    CHECK(take_and_free(s.shared, MIB, other) != kept);
+    CHECK_OK(wsp_graph_release(second));
+    churn(&s, NULL);
+    launch_and_close(&s);
 }

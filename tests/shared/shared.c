@@ -145,6 +145,8 @@ TEST(one_limit_covers_all_threads_and_idle_memory_moves_between_them) {
     CHECK_FAILS(wsp_shared_set_limit(shared, MIB), WSP_E_IN_USE, "1.0 MiB");
     CHECK_OK(wsp_shared_free(shared, ptr));
     on_new_thread(take_and_free_10_mib, shared);
+    CHECK_NULL(wsp_shared_alloc(shared, 20 * MIB, NULL), WSP_E_OUT_OF_MEMORY, "over the limit");
+    CHECK_LE(10 * MIB, counter.held_bytes);
     take_and_free_10_mib(shared);
     CHECK_LE(counter.peak_held_bytes, 16 * MIB);
     CHECK_OK(wsp_shared_set_limit(shared, MIB));

@@ -1,6 +1,9 @@
 /* Stream order, on the simulated device. It fails a test on any early reuse or free. */
 #include "fixture.h"
 
+#include <stdlib.h>
+#include <unistd.h>
+
 static void *pool_stream;
 
 static wsp_pool *pool_on(async_device *gpu, size_t limit_bytes) {
@@ -276,4 +279,26 @@ TEST(stream_calls_check_their_arguments_and_do_nothing_on_the_host) {
     CHECK_FAILS(wsp_use_on_stream(NULL, ptr, NULL), WSP_E_INVALID, "NULL");
     CHECK_FAILS(wsp_forget_stream(NULL, NULL), WSP_E_INVALID, "NULL");
     CHECK_OK(wsp_shared_destroy(shared));
+}
+
+TEST(a_saved_plan_serves_the_first_step_of_another_pool_s_stream) {
+    char path[] = "shared-plan-XXXXXX";
+    CHECK_EQ(close(mkstemp(path)), 0);
+    for (int loading = 0; loading < 2; loading++) {
+        async_device gpu = {0};
+        wsp_shared *shared = shared_on(async_device_open(&gpu), 0);
+        void *stream = async_stream(&gpu);
+        run_kernel(&gpu, shared, MIB, NULL);
+        if (loading) {
+            CHECK_OK(wsp_shared_load_plan(shared, path, stream));
+            run_step(&gpu, shared, stream);
+            CHECK_EQ(shared_stats(shared).plan_hits, shared_stats(shared).allocations - 1);
+        } else {
+            CHECK_EQ(wsp_shared_save_plan(shared, path), WSP_E_INVALID);
+            learn_plan(&gpu, shared, stream);
+            CHECK_OK(wsp_shared_save_plan(shared, path));
+        }
+        CHECK_OK(wsp_shared_destroy(shared));
+    }
+    CHECK_EQ(unlink(path), 0);
 }

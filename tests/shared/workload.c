@@ -32,6 +32,7 @@ static bool got(workload *w, const void *ptr) {
 /* ---- Buffers ---- */
 
 static void write_to(workload *w, const workload_buffer *buffer, void *stream) {
+    CHECK(buffer->ptr);
     if (w->gpu) {
         async_kernel(w->gpu, stream, buffer->ptr, buffer->bytes, buffer->number);
         return;
@@ -41,6 +42,7 @@ static void write_to(workload *w, const workload_buffer *buffer, void *stream) {
 }
 
 static void check_stamp(const workload *w, const workload_buffer *buffer, size_t offset) {
+    CHECK(buffer->ptr);
     CHECK(w->gpu || memcmp((char *)buffer->ptr + offset, &buffer->number, 8) == 0);
 }
 

@@ -223,7 +223,8 @@ static void give_back(async_device *gpu, void *ptr, size_t bytes, bool memory, b
 }
 
 static void *async_alloc(void *gpu, size_t bytes, size_t alignment) {
-    return take_addresses(gpu, bytes, bytes, alignment);
+    bool ignored = ((async_device *)gpu)->ignores_alignment;
+    return take_addresses(gpu, bytes, bytes, ignored ? 256 : alignment);
 }
 
 static void async_free(void *gpu, void *ptr, size_t bytes) {

@@ -23,8 +23,9 @@ typedef struct {
     /* Set these before opening; all are optional. */
     uint64_t seed;
     size_t capacity_bytes;
-    size_t page_bytes;   /* gives the device virtual memory */
-    bool no_synchronize; /* it can wait for single streams only */
+    size_t page_bytes;      /* gives the device virtual memory */
+    bool no_synchronize;    /* it can wait for single streams only */
+    bool ignores_alignment; /* beyond its 256-byte granule, as drivers do */
 
     /* These may change at any time. */
     bool stalled;     /* work runs only when it is waited for */
