@@ -199,6 +199,12 @@ static int acl_unreserve(wspi_driver *driver, void *ptr, size_t bytes) {
     return as_acl(driver)->aclrtReleaseMemAddress(ptr);
 }
 
+static int acl_check_room(wspi_driver *driver, size_t bytes) {
+    size_t free_bytes = 0, total_bytes = 0;
+    as_acl(driver)->aclrtGetMemInfo(ACL_MEMORY_HBM, &free_bytes, &total_bytes);
+    return total_bytes && bytes > free_bytes ? ACL_OUT_OF_MEMORY : 0;
+}
+
 static int acl_map_page(wspi_driver *driver, void *page) {
     acl_driver *acl = as_acl(driver);
     acl_page_properties properties = {.attribute = ACL_MEMORY_HBM_HUGE,
@@ -304,6 +310,7 @@ wsp_status wspi_ascend_open(int index, wspi_device_facts *facts, wsp_device **ou
         .is_capturing = acl_is_capturing,
         .reserve = acl_reserve,
         .unreserve = acl_unreserve,
+        .check_room = acl_check_room,
         .map_page = acl_map_page,
         .unmap_page = acl_unmap_page,
     };

@@ -103,6 +103,9 @@ static void unmap_driver_pages(wspi_driver *driver, char *start, size_t bytes) {
 static wsp_status driver_map(void *context, void *ptr, size_t bytes) {
     wspi_driver *driver = context;
     driver_call call = call_begin(driver);
+    /* Otherwise a hopeless request would map the whole device before it failed. */
+    if (!call.code && bytes >= 32 * driver->page_bytes)
+        call.code = driver->check_room(driver, bytes);
     size_t done = 0;
     while (!call.code && done < bytes) {
         call.code = driver->map_page(driver, (char *)ptr + done);

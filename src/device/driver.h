@@ -42,6 +42,7 @@ struct wspi_driver {
     /* Drivers unmap only whole mappings, so each page is a mapping of its own. */
     int (*reserve)(wspi_driver *driver, void **ptr, size_t bytes);
     int (*unreserve)(wspi_driver *driver, void *ptr, size_t bytes);
+    int (*check_room)(wspi_driver *driver, size_t bytes); /* out of memory, or else 0 */
     int (*map_page)(wspi_driver *driver, void *page);
     int (*unmap_page)(wspi_driver *driver, void *page);
     int (*grant_access)(wspi_driver *driver, void *ptr, size_t bytes); /* optional */

@@ -76,6 +76,14 @@ ON_EACH_DRIVER(a_full_device_fails_with_the_figures_and_the_pool_goes_on) {
     CHECK_OK(wsp_pool_destroy(pool));
 }
 
+ON_EACH_DRIVER(a_hopeless_request_fails_without_mapping_the_whole_device_first) {
+    wsp_pool *pool = pool_on(0, NULL);
+    size_t calls = fake->calls;
+    CHECK_NULL(wsp_alloc(pool, 5 * GIB), WSP_E_OUT_OF_MEMORY, "5.0 GiB");
+    CHECK_LE(fake->calls - calls, 200);
+    CHECK_OK(wsp_pool_destroy(pool));
+}
+
 TEST(hip_is_left_with_no_error_of_ours_to_report) {
     kind = "hip";
     wsp_pool *pool = pool_on(1, NULL);

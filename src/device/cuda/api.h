@@ -67,6 +67,7 @@ enum {
     X(cuCtxPushCurrent_v2, (T(CUcontext)))                                                         \
     X(cuCtxPopCurrent_v2, (T(CUcontext) *))                                                        \
     X(cuCtxSynchronize, (void))                                                                    \
+    X(cuMemGetInfo_v2, (size_t *, size_t *))                                                       \
     X(cuMemAlloc_v2, (T(CUdeviceptr) *, size_t))                                                   \
     X(cuMemFree_v2, (T(CUdeviceptr)))                                                              \
     X(cuMemHostAlloc, (void **, size_t, unsigned))                                                 \

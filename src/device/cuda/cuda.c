@@ -116,6 +116,12 @@ static int cuda_unreserve(wspi_driver *driver, void *ptr, size_t bytes) {
     return as_cuda(driver)->cuMemAddressFree((uintptr_t)ptr, bytes);
 }
 
+static int cuda_check_room(wspi_driver *driver, size_t bytes) {
+    size_t free_bytes = 0, total_bytes = 0;
+    bool known = !as_cuda(driver)->cuMemGetInfo_v2(&free_bytes, &total_bytes);
+    return known && bytes > free_bytes ? WSPI_CUDA_ERROR_OUT_OF_MEMORY : 0;
+}
+
 static int cuda_map_page(wspi_driver *driver, void *page) {
     cuda_driver *cuda = as_cuda(driver);
     wspi_CUmemGenericAllocationHandle memory;
@@ -199,6 +205,7 @@ static wsp_status cuda_connect(cuda_driver *cuda, int index, wspi_device_facts *
         .is_capturing = cuda_is_capturing,
         .reserve = cuda_reserve,
         .unreserve = cuda_unreserve,
+        .check_room = cuda_check_room,
         .map_page = cuda_map_page,
         .unmap_page = cuda_unmap_page,
         .grant_access = cuda_grant_access,

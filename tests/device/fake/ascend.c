@@ -103,8 +103,7 @@ EXPORT int aclrtSetCurrentContext(void *context) {
     return CALL(0, set_device(context ? (char *)context - contexts : -1));
 }
 EXPORT int aclrtGetMemInfo(int attribute, size_t *free_bytes, size_t *total_bytes) {
-    *free_bytes = *total_bytes = attribute == 1 ? machine.capacity_bytes : 0;
-    return CALL(NEEDS_DEVICE, FINE);
+    return CALL(NEEDS_DEVICE, attribute == 1 ? machine_room(free_bytes, total_bytes) : FAILED);
 }
 EXPORT int aclrtSynchronizeDevice(void) {
     return CALL(MEMORY_CALL, machine_synchronize());

@@ -128,6 +128,9 @@ EXPORT int cuCtxSynchronize(void) {
 EXPORT int cuThreadExchangeStreamCaptureMode(int *mode) {
     return CALL(0, machine_exchange_mode(mode));
 }
+EXPORT int cuMemGetInfo_v2(size_t *free_bytes, size_t *total_bytes) {
+    return CALL(NEEDS_DEVICE | CAN_FAIL, machine_room(free_bytes, total_bytes));
+}
 EXPORT int cuMemAlloc_v2(void **ptr, size_t bytes) {
     return CALL(MEMORY_CALL | CAN_FAIL, machine_alloc(ptr, bytes, false));
 }

@@ -49,6 +49,7 @@ outcome machine_count_devices(int *count);
 outcome machine_check_device(int device);
 outcome machine_exchange_mode(int *mode);
 
+outcome machine_room(size_t *free_bytes, size_t *total_bytes);
 outcome machine_alloc(void **ptr, size_t bytes, bool on_host);
 outcome machine_free(void *ptr, bool on_host);
 outcome machine_reserve(void **ptr, size_t bytes);

@@ -67,6 +67,12 @@ static outcome remove_range(range **link) {
     return FINE;
 }
 
+outcome machine_room(size_t *free_bytes, size_t *total_bytes) {
+    *total_bytes = machine.capacity_bytes;
+    *free_bytes = machine.capacity_bytes - machine.held_bytes[current_device];
+    return FINE;
+}
+
 outcome machine_alloc(void **ptr, size_t bytes, bool on_host) {
     if (require(bytes, "the size must not be 0"))
         return FAILED;
