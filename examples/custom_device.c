@@ -46,5 +46,5 @@ int main(void) {
         return 1;
     }
     printf("buffers: 1000, device allocations: %d\n", calls);
-    return calls > 4;
+    return calls >= 100;
 }

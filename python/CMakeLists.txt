@@ -15,5 +15,4 @@ target_compile_options(wspool_objects PRIVATE "-Dtls_model(model)=")
 
 # The GPU hooks. PyTorch's is compiled on first use, against the user's own PyTorch.
 target_sources(_native PRIVATE ../integrations/cupy/cupy.c)
-target_include_directories(_native PRIVATE src)
 install(FILES ../integrations/torch_cuda/torch_cuda.cpp DESTINATION hooks)

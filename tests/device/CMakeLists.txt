@@ -21,6 +21,9 @@ wspool_test(device_drivers drivers.c INTERNAL LIBRARIES ${fakes} ENVIRONMENT ${o
 wspool_test(device_lifetimes lifetimes.c LIBRARIES ${fakes} LABELS threads)
 wspool_test(device_conformance conformance.c interfaces.c subjects.c LIBRARIES ${fakes} ${opencl}
             ENVIRONMENT ${opencl_environment})
+if(WSPOOL_SANITIZE MATCHES address)
+  target_compile_definitions(test_device_conformance PRIVATE SANITIZED)
+endif()
 
 find_path(CUDA_HEADERS cudaTypedefs.h HINTS ENV CUDA_HOME /usr/local/cuda PATH_SUFFIXES include)
 find_library(CUDA_STUB cuda HINTS ${CUDA_HEADERS}/.. PATH_SUFFIXES lib64/stubs lib/stubs

@@ -10,7 +10,6 @@ find_package(CUDAToolkit REQUIRED)
 wspool_test(gpu_kernels kernels.cu LIBRARIES CUDA::cublas LABELS gpu)
 wspool_test(gpu_conformance subjects.c ../device/conformance.c ../device/interfaces.c
             LIBRARIES CUDA::cudart_static LABELS gpu)
-target_include_directories(test_gpu_conformance PRIVATE ../device)
 
 add_executable(bench_gpu ${PROJECT_SOURCE_DIR}/bench/gpu/traces.c)
 target_link_libraries(bench_gpu PRIVATE wspool CUDA::cudart_static m)

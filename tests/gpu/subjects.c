@@ -1,5 +1,5 @@
 /* The conformance suite's devices on a real GPU, used through the CUDA runtime. */
-#include "conformance.h"
+#include "../device/conformance.h"
 
 #include <cuda_runtime_api.h>
 #include <stdlib.h>

@@ -183,33 +183,12 @@ static wsp_status cuda_connect(cuda_driver *cuda, int index, wspi_device_facts *
         wspi_vendor_load(&cuda_vendor, cuda_symbols, WSPI_COUNT(cuda_symbols), cuda);
     if (status)
         return status;
-    cuda->driver = (wspi_driver){
-        .index = index,
-        .event_flags = WSPI_CU_EVENT_DISABLE_TIMING,
-        .exchange_capture_mode = cuda->cuThreadExchangeStreamCaptureMode,
-        .event_create = cuda->cuEventCreate,
-        .event_record = cuda->cuEventRecord,
-        .event_wait = cuda->cuEventSynchronize,
-        .event_destroy = cuda->cuEventDestroy_v2,
-        .synchronize = cuda->cuCtxSynchronize,
-        .enter = cuda_enter,
-        .leave = cuda_leave,
-        .explain = cuda_explain,
-        .is_out_of_memory = cuda_is_out_of_memory,
-        .close = cuda_close,
-        .alloc = cuda_alloc,
-        .free = cuda_free,
-        .zero = cuda_zero,
-        .copy = cuda_copy,
-        .event_query = cuda_event_query,
-        .is_capturing = cuda_is_capturing,
-        .reserve = cuda_reserve,
-        .unreserve = cuda_unreserve,
-        .check_room = cuda_check_room,
-        .map_page = cuda_map_page,
-        .unmap_page = cuda_unmap_page,
-        .grant_access = cuda_grant_access,
-    };
+    cuda->driver.exchange_capture_mode = cuda->cuThreadExchangeStreamCaptureMode;
+    cuda->driver.event_create = cuda->cuEventCreate;
+    cuda->driver.event_record = cuda->cuEventRecord;
+    cuda->driver.event_wait = cuda->cuEventSynchronize;
+    cuda->driver.event_destroy = cuda->cuEventDestroy_v2;
+    cuda->driver.synchronize = cuda->cuCtxSynchronize;
     int code = cuda->cuInit(0);
     if (!code)
         code = cuda->cuDeviceGetCount(&facts->count);
@@ -233,6 +212,27 @@ static wsp_status cuda_open_memory(bool pinned, int index, wspi_device_facts *fa
     cuda_driver *cuda = wspi_calloc(1, sizeof *cuda);
     if (!cuda)
         return WSP_E_OUT_OF_MEMORY;
+    cuda->driver = (wspi_driver){
+        .index = index,
+        .event_flags = WSPI_CU_EVENT_DISABLE_TIMING,
+        .enter = cuda_enter,
+        .leave = cuda_leave,
+        .explain = cuda_explain,
+        .is_out_of_memory = cuda_is_out_of_memory,
+        .close = cuda_close,
+        .alloc = cuda_alloc,
+        .free = cuda_free,
+        .zero = cuda_zero,
+        .copy = cuda_copy,
+        .event_query = cuda_event_query,
+        .is_capturing = cuda_is_capturing,
+        .reserve = cuda_reserve,
+        .unreserve = cuda_unreserve,
+        .check_room = cuda_check_room,
+        .map_page = cuda_map_page,
+        .unmap_page = cuda_unmap_page,
+        .grant_access = cuda_grant_access,
+    };
     wsp_status status = cuda_connect(cuda, index, facts);
     if (status) {
         cuda_close(&cuda->driver);

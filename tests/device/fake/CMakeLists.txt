@@ -4,6 +4,8 @@ function(fake_driver vendor file)
   set_target_properties(fake_${vendor} PROPERTIES OUTPUT_NAME ${file} C_VISIBILITY_PRESET hidden
                         LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/fake_drivers ${ARGN})
   target_include_directories(fake_${vendor} INTERFACE . include)
+  # LeakSanitizer can crash on the thread-local storage that dlopen would otherwise allocate.
+  target_compile_options(fake_${vendor} PRIVATE -ftls-model=initial-exec)
   target_link_libraries(fake_${vendor} PRIVATE Threads::Threads)
 endfunction()
 fake_driver(cuda cuda SOVERSION 1)
