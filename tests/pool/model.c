@@ -99,3 +99,21 @@ TEST(every_bookkeeping_allocation_can_fail_and_the_pool_goes_on) {
         }
     }
 }
+
+TEST(a_free_never_allocates_or_calls_the_device) {
+    counting_device counter = {0};
+    shadow model = {counting_pool(&counter, 0), .counter = &counter};
+    for (size_t turn = 0; turn < 60; turn++) {
+        for (size_t id = 0; id < 300; id++)
+            shadow_alloc(&model, id, id * KIB, 0);
+        size_t calls = counter.allocs + counter.frees;
+        wspi_fail_allocation(1);
+        /* Every 20th turn leaves the plan. */
+        for (size_t i = 0; i < 300; i++)
+            shadow_free(&model, turn % 20 == 19 ? i * 7 % 300 : i);
+        CHECK_EQ(wspi_fail_allocation(0), 1);
+        CHECK_EQ(counter.allocs + counter.frees, calls);
+    }
+    CHECK(stats_of(model.pool).plan_hits > 0);
+    shadow_finish(&model);
+}

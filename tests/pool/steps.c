@@ -86,7 +86,8 @@ TEST_EACH_WAY(a_cache_that_grows_and_outlives_its_step_stays_off_the_plan) {
         warm = token == 59 ? stats_of(model->pool) : warm;
     }
     CHECK_EQ(stats_of(model->pool).plan_hits - warm.plan_hits, 30 * step.count / 2);
-    check_held(model, 110);
+    /* Paged memory keeps the holes that the cache leaves, to save faults. */
+    check_held(model, model->counter->page_bytes ? 130 : 110);
 }
 
 TEST_EACH_WAY(changing_lengths_converge_on_a_plan_for_the_longest) {

@@ -230,8 +230,7 @@ static void skip_to_size(wsp_pool *pool, size_t bytes) {
         entry = &tape->entries[at];
         if (entry->slot == WSPI_STEP_END || awaits_free(tape, at))
             return;
-        if (!entry->mate && tape->slots[entry->slot].last_bytes == bytes &&
-            tape->slots[entry->slot].bytes >= bytes) {
+        if (!entry->mate && tape->slots[entry->slot].usual_bytes == bytes) {
             note_miss(pool, WSP_MISS_MISSING_CALL);
             jump(learner, at);
             return;

@@ -27,31 +27,27 @@ void wspi_history_skip(wspi_history *history, uint64_t time) {
     drop_old_marks(history);
 }
 
-static bool history_make_room(wspi_history *history, size_t most) {
-    if (history->capacity < most &&
-        wspi_grow(&history->calls, &history->capacity, wspi_max(history->count + 1, 256),
-                  sizeof *history->calls))
-        return true;
+void wspi_history_make_room(wspi_history *history) {
     size_t dropped = history->count / 4;
-    if (!dropped)
-        return false;
     history->count -= dropped;
     history->start += dropped;
-    memmove(history->calls, history->calls + dropped, history->count * sizeof *history->calls);
+    if (dropped)
+        memmove(history->calls, history->calls + dropped, history->count * sizeof *history->calls);
+    else /* There is no memory to record in, so the next call is forgotten at once. */
+        history->start++;
     drop_old_marks(history);
-    return true;
 }
 
-void wspi_record_slowly(wspi_learner *learner, wspi_call call) {
+void wspi_history_reserve(wspi_learner *learner, size_t calls) {
     wspi_history *history = &learner->history;
     size_t most = WSPI_MAX_HISTORY;
     if (learner->tape.length)
-        most =
-            wspi_min(most, wspi_max(WSPI_MAX_HISTORY / 8, 16 * (size_t)learner->tape.period_calls));
-    if (history_make_room(history, most))
-        history->calls[history->count++] = call;
-    else
-        wspi_history_skip(history, history->start + history->count + 1);
+        most = wspi_min(most, wspi_max(most / 8, 16 * (size_t)learner->tape.period_calls));
+    /* If this fails, the history is only shorter. */
+    if (history->capacity < most)
+        wspi_grow(&history->calls, &history->capacity,
+                  (size_t)2 << wspi_log2(wspi_min(wspi_max(calls, 256), most) - 1),
+                  sizeof *history->calls);
 }
 
 /* A first step with many live buffers is one that leaves state behind, such as an optimiser's.
@@ -67,15 +63,18 @@ void wspi_record_alloc(wsp_pool *pool, size_t bytes, size_t alignment) {
     if (!learner || learner->asleep)
         return;
     guard_first_step(pool);
+    /* A free never allocates, so room for the frees that are owed is made here. */
+    size_t owed = learner->history.count + (size_t)(pool->allocations - pool->frees) + 1;
+    if (WSPI_UNLIKELY(owed > learner->history.capacity))
+        wspi_history_reserve(learner, owed);
     if (pool->allocations <= WSPI_GRAM)
         learner->first_sizes[pool->allocations - 1] = bytes;
     wspi_record(learner, (wspi_call){bytes, 0, (uint8_t)wspi_log2(alignment | 1)});
 }
 
 void wspi_record_free(wsp_pool *pool, size_t bytes, uint32_t born) {
-    if (!pool->learner || pool->learner->asleep)
-        return;
-    wspi_record(pool->learner, (wspi_call){bytes, (uint32_t)wspi_now(pool) - 1 - born, 0});
+    if (pool->learner && !pool->learner->asleep)
+        wspi_record(pool->learner, (wspi_call){bytes, (uint32_t)wspi_now(pool) - 1 - born, 0});
 }
 
 void wspi_record_resize(wsp_pool *pool, uint32_t born, size_t bytes) {

@@ -92,6 +92,8 @@ bool wspi_learner_adopt(wsp_pool *pool, wspi_tape *tape) {
         learner->tape = *tape;
     if (tape && learner->asleep)
         wake(pool);
+    if (tape)
+        wspi_history_reserve(learner, 16 * (size_t)tape->period_calls);
     learner->adopted_at = pool->allocations;
     learner->departures_at_adoption = learner->departures;
     learner->heap_allocations = learner->poor_since = learner->look_gap = 0;
@@ -320,9 +322,8 @@ void wspi_learner_step(wsp_pool *pool) {
     else if (learner->tape.length && pool->steps == 1 && learner->tape.shape)
         wspi_learner_adopt(pool, NULL);
     pool->splits_blocks |= pool->steps == 1;
-    if (pool->steps == 1 || !learner->tape.marked)
-        learner->next_look =
-            pool->steps == 1 || learner->next_look == UINT64_MAX ? 0 : learner->next_look;
+    if (pool->steps == 1 || (!learner->tape.marked && learner->next_look == UINT64_MAX))
+        learner->next_look = 0;
     if (pool->allocations >= learner->next_look && uses_marks(pool))
         look(pool, true);
     wspi_follow_refresh(pool);

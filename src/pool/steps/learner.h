@@ -53,6 +53,9 @@ typedef struct {
 void wspi_history_skip(wspi_history *history, uint64_t time);
 void wspi_history_mark(wspi_history *history, uint64_t time);
 
+/* Forgets the oldest calls of a full history. */
+void wspi_history_make_room(wspi_history *history);
+
 /* A stretch of the history that stands for one turn of the program. */
 typedef struct {
     size_t begin, length; /* in calls; length 0: nothing repeats */
@@ -71,6 +74,7 @@ wspi_pattern wspi_find_unmarked_pattern(const wspi_history *history, bool allow_
 typedef struct {
     size_t bytes;       /* the largest request seen */
     size_t last_bytes;  /* the latest one that was seen with care */
+    size_t usual_bytes; /* the latest one when the tape was made */
     uintptr_t diverted; /* the heap block that is live in its place, or 0 */
     uint32_t alloc_at;
     uint32_t free_at; /* WSPI_NOWHERE: it outlives the tape, and is always on the heap */
@@ -194,21 +198,22 @@ typedef struct wspi_learner {
 
 /* A smaller request is a hit, unless the program often strays and it is far smaller. */
 static inline size_t wspi_slot_least(const wspi_learner *learner, const wspi_slot *slot) {
-    return (!learner->tape.exact || learner->departures - learner->departures_at_adoption >= 8) &&
-                   slot->last_bytes >= 16 * WSPI_KIB
-               ? slot->last_bytes / 32
-               : 0;
+    bool irregular =
+        !learner->tape.exact || learner->departures - learner->departures_at_adoption >= 8;
+    return irregular && slot->usual_bytes >= 16 * WSPI_KIB ? slot->usual_bytes / 32 : 0;
 }
 
 /* Adds a call to the history. */
-void wspi_record_slowly(wspi_learner *learner, wspi_call call);
 WSPI_INLINE void wspi_record(wspi_learner *learner, wspi_call call) {
     wspi_history *history = &learner->history;
-    if (WSPI_LIKELY(history->count < history->capacity))
+    if (WSPI_UNLIKELY(history->count == history->capacity))
+        wspi_history_make_room(history);
+    if (WSPI_LIKELY(history->capacity))
         history->calls[history->count++] = call;
-    else
-        wspi_record_slowly(learner, call);
 }
+
+/* Makes room for this many calls in all, within the history's bound. */
+void wspi_history_reserve(wspi_learner *learner, size_t calls);
 
 /* Leaves the short path, and brings the history and `at` up to date. */
 void wspi_follow_pause(wsp_pool *pool);

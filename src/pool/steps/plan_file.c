@@ -38,7 +38,7 @@ static uint32_t starting_position(wspi_learner *learner) {
     uint32_t count = tape->slot_count, first = tape->entries[tape->low_at].slot;
     for (uint32_t i = 0; i < count; i++) {
         uint32_t matched = 0;
-        while (matched < WSPI_GRAM && tape->slots[(first + i + matched) % count].last_bytes ==
+        while (matched < WSPI_GRAM && tape->slots[(first + i + matched) % count].usual_bytes ==
                                           learner->first_sizes[matched])
             matched++;
         if (matched == WSPI_GRAM)
@@ -140,6 +140,7 @@ static wsp_status read_slots(plan_reader *reader, wspi_tape *tape) {
             return refuse(reader, "the alignment is too large, or not a power of two");
         tape->slots[i] = (wspi_slot){.bytes = (size_t)field[2],
                                      .last_bytes = (size_t)field[2],
+                                     .usual_bytes = (size_t)field[2],
                                      .alloc_at = (uint32_t)field[0],
                                      .free_at = lasting ? WSPI_NOWHERE : (uint32_t)field[1],
                                      .alignment_log = (uint8_t)wspi_log2(field[3]),

@@ -98,7 +98,7 @@ bool wspi_tape_index(wspi_tape *tape) {
     for (uint32_t i = 0; i < count; i++) {
         size_t sizes[WSPI_GRAM];
         for (uint32_t j = 0; j < WSPI_GRAM; j++)
-            sizes[j] = tape->slots[(i + j) % count].last_bytes;
+            sizes[j] = tape->slots[(i + j) % count].usual_bytes;
         tape->grams[i] = (uint64_t)wspi_gram_hash(sizes) << 32 |
                          tape->slots[(i + WSPI_GRAM - 1) % count].alloc_at;
     }
@@ -258,6 +258,7 @@ static void fill_slots(wspi_tape *tape, const pattern_call *calls, size_t length
         *slot++ = (wspi_slot){
             .bytes = call->bytes,
             .last_bytes = call->last_bytes,
+            .usual_bytes = call->last_bytes,
             .alloc_at = (uint32_t)(i / length) * turn_length + call->position,
             .free_at = call->life
                            ? (uint32_t)(end / length) * turn_length + calls[end % length].position
