@@ -52,6 +52,8 @@ def main() -> None:
         text = f"![Speed-up of each program under each allocator](images/frameworks.svg)\n\n{text}"
         command = [sys.executable, str(ROOT / "bench/sections.py"), "frameworks"]
         subprocess.run(command, input=text, text=True, check=True)
+    if different := summary.differences(results):
+        sys.exit(f"results differ from the default's: {'; '.join(different)}")
 
 
 if __name__ == "__main__":

@@ -95,7 +95,7 @@ class _Worker:
 def measure(
     program: str, allocators: list[str], rounds: int, deadline: float
 ) -> dict[str, list[Sample]]:
-    """Each allocator's timed steps. Exits if any computes something else than the default.
+    """Each allocator's timed steps.
 
     Past LEAST_ROUNDS, no step starts that would end after `deadline`, a time.monotonic().
     """
@@ -119,7 +119,4 @@ def measure(
                     break
             for name in order.sample(allocators, len(allocators)):
                 samples[name].append(workers[name].step())
-    for name, taken in samples.items():
-        if [each.result for each in taken] != [each.result for each in samples["default"]]:
-            sys.exit(f"{program} gives other results on {ALLOCATORS[name].title}")
     return {name: taken[WARM_UP_ROUNDS * steps_per_round :] for name, taken in samples.items()}

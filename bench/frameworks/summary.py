@@ -75,8 +75,19 @@ def _rss_cell(samples: Samples, allocator: str) -> str:
     return f"{_rss_ratio(samples, allocator):.2f}"
 
 
+def differences(results: Results) -> list[str]:
+    """Where a step's result is not exactly the default's."""
+    return [
+        f"{PROGRAMS[program].title} on {ALLOCATORS[name].title}"
+        for program, samples in results.items()
+        for name, taken in samples.items()
+        if [each.result for each in taken] != [each.result for each in samples["default"]]
+    ]
+
+
 def _targets(results: Results) -> list[str]:
-    rows = []
+    different = "; ".join(differences(results))
+    rows = [("The default's results", different or "equal under every allocator", not different)]
     for program in (program for program in _FAULT_BOUND if program in results):
         gain, faults = speed_up(results[program], "wspool"), _faults(results[program], "wspool")
         target = f"{PROGRAMS[program].title}: 1.35 times the default's speed"
@@ -93,7 +104,7 @@ def _targets(results: Results) -> list[str]:
     found = f"at worst {rss:.3f} ({PROGRAMS[program].title})"
     rows.append(("No peak RSS more than 3% higher", found, rss <= 1.03))
     lines = [_row(target, found, "met" if met else "missed") for target, found, met in rows]
-    return [_row("target", "wspool", "result"), "|---|---|---|", *lines]
+    return [_row("target", "measured", "result"), "|---|---|---|", *lines]
 
 
 def _machine() -> str:
@@ -112,8 +123,8 @@ def _size_row(program: Program, samples: Samples) -> str:
 def markdown(results: Results) -> str:
     means = [f"**{_mean_speed_up(results, name):.2f}**" for name in _allocators(results)]
     lines = [
-        f"Measured on {_machine()}. Each allocator has a process of its own, and they take turns"
-        " step by step. The programs are unchanged, and give equal results under all."
+        f"On {_machine()}. Each allocator has a process of its own, and they take turns"
+        " step by step. The programs are unchanged."
         ' "glibc, keeping" never returns memory.',
         "",
         _row("program", "size", "steps to warm up", "timed steps"),
@@ -163,8 +174,8 @@ def draw(results: Results, path: Path) -> None:
         if name == "wspool":
             tops = [high for _, high in spreads] + gains[-1:]
             for place, gain, top in zip(places, gains, tops, strict=True):
-                style = {"ha": "center", "va": "bottom", "weight": "bold", "color": colours[name]}
-                axes.text(place, max(top, 1) + 0.01, f"{gain:.2f}", **style)
+                style = {"ha": "right", "va": "bottom", "weight": "bold", "color": colours[name]}
+                axes.text(place + width / 2, max(top, 1) + 0.01, f"{gain:.2f}", **style)
     titles = [PROGRAMS[program].title for program in results] + ["geometric mean"]
     axes.set_xticks(range(len(titles)), [title.replace(" ", "\n", 1) for title in titles])
     axes.set_ylabel("speed-up over the default allocator")
