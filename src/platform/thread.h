@@ -18,6 +18,9 @@ static inline void wspi_mutex_destroy(wspi_mutex *mutex) {
 static inline void wspi_mutex_lock(wspi_mutex *mutex) {
     pthread_mutex_lock(mutex);
 }
+static inline bool wspi_mutex_try_lock(wspi_mutex *mutex) {
+    return pthread_mutex_trylock(mutex) == 0;
+}
 static inline void wspi_mutex_unlock(wspi_mutex *mutex) {
     pthread_mutex_unlock(mutex);
 }

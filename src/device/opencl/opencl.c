@@ -361,10 +361,14 @@ wsp_status wsp_opencl_resolve(const wsp_device *device, const void *ptr, wspi_cl
         return WSP_E_INVALID;
     if (!region || !offset_bytes)
         return WSPI_NULL_ARGUMENT(region ? "offset_bytes" : "region");
-    /* In a forked child, a thread that no longer exists may hold the mutex. */
-    if (wspi_device_usable(device))
+    /* In a forked child, a thread that no longer exists may hold the mutex. Checking for a fork
+     * is a system call, so do it only if the mutex is taken. */
+    opencl_device *cl = device->ops.context;
+    if (wspi_mutex_try_lock(&cl->mutex))
+        wspi_mutex_unlock(&cl->mutex);
+    else if (wspi_device_usable(device))
         return WSP_E_DEVICE;
-    return opencl_locate(device->ops.context, ptr, 0, region, offset_bytes);
+    return opencl_locate(cl, ptr, 0, region, offset_bytes);
 }
 
 wsp_status wsp_opencl_sub_buffer(const wsp_device *device, const void *ptr, size_t bytes,
