@@ -20,7 +20,7 @@ enum {
     SIDE = 192,
     CLASSES = 10,
     STAGES = 2,
-    ROUNDS = 3,
+    ROUNDS = 2,
     WARM_STEPS = 4,
     TIMED_STEPS = 5
 };

@@ -47,6 +47,7 @@ static void model_alloc(model *m, size_t bytes) {
 }
 
 static void model_free(model *m, uint64_t choice) {
+    CHECK(m->count);
     size_t i = m->api->any_order ? choice % m->count : m->count - 1, bytes = m->live[i].bytes;
     unsigned char *ptr = m->live[i].ptr;
     CHECK(m->host ? ptr[0] == (unsigned char)bytes && ptr[bytes - 1] == (unsigned char)bytes
