@@ -21,6 +21,7 @@ static void begin_epoch(wsp_pool *pool) {
     pool->last_epoch_peak_bytes =
         wspi_pool_decays(pool) ? pool->epoch_peak_bytes : wspi_recent_peak(pool);
     pool->epoch_peak_bytes = pool->live_bytes;
+    pool->expected_peak_bytes = 0;
     pool->epoch_steps = pool->steps;
     pool->epoch_allocations = pool->allocations;
 }

@@ -79,11 +79,12 @@ struct wsp_pool {
     wspi_region *regions;
     size_t region_count, region_capacity;
     size_t held_bytes, kind_bytes[WSPI_KINDS];
-    size_t slack_bytes;    /* idle memory that experience says is worth keeping */
-    bool device_misaligns; /* it ignored an alignment, so ask it for a little more */
-    unsigned patience;     /* times to do without more slack, because a plan is expected */
-    size_t planned_bytes;  /* the most that the latest layout has live */
-    size_t reserved_bytes; /* by wsp_reserve */
+    size_t slack_bytes;         /* idle memory that experience says is worth keeping */
+    bool device_misaligns;      /* it ignored an alignment, so ask it for a little more */
+    unsigned patience;          /* times to do without more slack, because a plan is expected */
+    size_t expected_peak_bytes; /* by a saved plan, until the epoch ends */
+    size_t planned_bytes;       /* the most that the latest layout has live */
+    size_t reserved_bytes;      /* by wsp_reserve */
 
     size_t last_epoch_peak_bytes, older_peak_bytes, decayed_from_bytes;
     uint64_t epoch_length, epoch_steps, epoch_allocations;

@@ -121,13 +121,14 @@ TEST(a_plan_that_is_cut_or_changed_anywhere_is_refused_and_the_old_one_stays) {
 TEST(a_bad_plan_gets_its_line_and_the_cause) {
     static const char *const cases[][2] = {
         {"action,id,bytes\n", "line 1: this is not a wspool plan"},
-        {"wspool-plan 1\ntape 99999999 1 0 1 1\n", "line 2: the tape's counts"},
-        {"wspool-plan 1\ntape 99999999999999999999 1 0 1 1\n", "line 2: a number is too large"},
-        {"wspool-plan 1\ntape 2 1 0 1 1 7\n", "line 2: the line is too long"},
-        {"wspool-plan 1\ntape 2 1 0 1 1\nslot 0 2 8 1 0\n", "line 3: a position"},
-        {"wspool-plan 1\ntape 2 1 0 1 1\nslot 0 1 18446744073709551615 1 0\n", "line 3: the size"},
-        {"wspool-plan 1\ntape 2 1 0 1 1\nslot 0 1 8 3 0\n", "line 3: the alignment"},
-        {"wspool-plan 1\ntape 2 1 0 1 1\nslot 0 0 8 1 0\n", "line 3: no slot is ever freed"},
+        {"wspool-plan 1\ntape 99999999 1 0 1 1 8\n", "line 2: the tape's counts"},
+        {"wspool-plan 1\ntape 99999999999999999999 1 0 1 1 8\n", "line 2: a number is too large"},
+        {"wspool-plan 1\ntape 2 1 0 1 1 8 7\n", "line 2: the line is too long"},
+        {"wspool-plan 1\ntape 2 1 0 1 1 8\nslot 0 2 8 1 0\n", "line 3: a position"},
+        {"wspool-plan 1\ntape 2 1 0 1 1 8\nslot 0 1 18446744073709551615 1 0\n",
+         "line 3: the size"},
+        {"wspool-plan 1\ntape 2 1 0 1 1 8\nslot 0 1 8 3 0\n", "line 3: the alignment"},
+        {"wspool-plan 1\ntape 2 1 0 1 1 8\nslot 0 0 8 1 0\n", "line 3: no slot is ever freed"},
     };
     counting_device counter = {0}, other = {0};
     wsp_pool *pool = counting_pool(&counter, 0),

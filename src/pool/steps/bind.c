@@ -58,6 +58,7 @@ bool wspi_layout_unbind(wsp_pool *pool) {
     }
     learner->stray_count = 0;
     learner->bound = false;
+    pool->splits_blocks = true;
     return true;
 }
 
@@ -76,7 +77,8 @@ bool wspi_plan_make_way(wsp_pool *pool, size_t size) {
         (learner->inherited_strays &&
          pool->allocations - learner->bound_at <= learner->tape.slot_count))
         return false;
-    size_t peak = wspi_max(wspi_recent_peak(pool), pool->live_bytes + size);
+    size_t peak = wspi_max(wspi_max(wspi_recent_peak(pool), pool->expected_peak_bytes),
+                           pool->live_bytes + size);
     size_t most = peak + peak / 12 + WSPI_MIB / 4,
            growth = wspi_growth_bytes(pool, WSPI_LARGE, size);
     if (pool->held_bytes + growth <= most)
@@ -86,11 +88,12 @@ bool wspi_plan_make_way(wsp_pool *pool, size_t size) {
         return false;
     /* A step that is larger throughout: give each buffer a region until the next layout, since
      * splitting the old ones would hold far more. */
-    if (learner->last_miss == WSP_MISS_LARGER && pool->patience &&
-        pool->allocations - learner->departed_at > learner->tape.period_slots &&
-        !pool->device->ops.page_bytes)
-        pool->splits_blocks = false;
-    return wspi_layout_unbind(pool);
+    bool outgrown = learner->last_miss == WSP_MISS_LARGER && pool->patience &&
+                    pool->allocations - learner->departed_at > learner->tape.period_slots;
+    if (!wspi_layout_unbind(pool))
+        return false;
+    pool->splits_blocks = !outgrown || pool->device->ops.page_bytes;
+    return true;
 }
 
 /* ---- To the plan ---- */
@@ -241,7 +244,8 @@ void wspi_layout_bind(wsp_pool *pool) {
     }
     pool->misses += calls != pool->device_allocs && pool->misses < pool->allocations;
     learner->plans_built++;
-    learner->settled |= pool->planned_bytes + pool->live_bytes > wspi_recent_peak(pool) / 8 * 7;
+    learner->settled |= learner->tape.from_file ||
+                        pool->planned_bytes + pool->live_bytes > wspi_recent_peak(pool) / 8 * 7;
     /* The heap's idle memory goes now, and again when the buffers of the last turn have gone. */
     pool->slack_bytes = 0;
     pool->splits_blocks = true;

@@ -212,7 +212,9 @@ static bool rejoin(wsp_pool *pool, size_t bytes) {
         !wspi_tape_index(tape))
         return false;
     uint32_t target = wspi_tape_find_gram(tape, wspi_gram_hash(learner->lost_sizes), learner->at);
-    if (target == WSPI_NOWHERE || (tape->marked && target < learner->at))
+    if (target == WSPI_NOWHERE || (tape->marked && target < learner->at) ||
+        (tape->from_file &&
+         pool->allocations - learner->adopted_at < 2 * (uint64_t)tape->period_slots))
         return false;
     return jump(learner, target);
 }
@@ -274,6 +276,8 @@ static void *serve_from_heap(wsp_pool *pool, wspi_slot *slot, size_t bytes, size
         return NULL;
     learner->heap_allocations++;
     learner->off_tape += !slot;
+    /* Slots that a prompt enlarged give way to the cache that grows after it. */
+    learner->stale |= life != WSPI_PASSING && wspi_layout_crowds_heap(pool, pool->planned_bytes);
     if (slot && life == WSPI_PASSING) {
         block->slot = (uint32_t)(slot - learner->tape.slots);
         slot->diverted = block->address;
@@ -313,8 +317,9 @@ static void bind_if_due(wsp_pool *pool, size_t bytes) {
     const wspi_slot *slot = &learner->tape.slots[learner->tape.entries[learner->at].slot];
     if (learner->loaded) {
         /* A plan from another program must not take its memory on trust. */
-        if (slot->varies ? bytes <= slot->bytes : bytes == slot->bytes)
+        if (bytes <= slot->bytes)
             wspi_layout_bind(pool);
+        pool->expected_peak_bytes = learner->bound ? learner->tape.saved_peak_bytes : 0;
         learner->loaded = false;
         return;
     }
@@ -330,15 +335,23 @@ static void bind_if_due(wsp_pool *pool, size_t bytes) {
         wspi_layout_bind(pool);
 }
 
+/* Whether this request is the one that the tape has next. */
+static bool is_due(const wspi_learner *learner, size_t bytes) {
+    const wspi_entry *entry = &learner->tape.entries[learner->at];
+    if (!wspi_entry_is_call(entry) || entry->mate)
+        return false;
+    const wspi_slot *slot = &learner->tape.slots[entry->slot];
+    if (learner->tape.from_file && !slot->varies)
+        return bytes == slot->bytes;
+    return bytes >= wspi_slot_least(learner, slot);
+}
+
 void *wspi_follow_alloc(wsp_pool *pool, size_t bytes, size_t alignment) {
     wspi_learner *learner = pool->learner;
     wspi_follow_pause(pool);
     skip_settled_frees(learner);
-    const wspi_entry *entry = &learner->tape.entries[learner->at];
     void *ptr;
-    bool is_due = wspi_entry_is_call(entry) && !entry->mate &&
-                  bytes >= wspi_slot_least(learner, &learner->tape.slots[entry->slot]);
-    if (is_due || rejoin(pool, bytes)) {
+    if (is_due(learner, bytes) || rejoin(pool, bytes)) {
         learner->lost = 0;
         skip_to_size(pool, bytes);
         bind_if_due(pool, bytes);
@@ -414,6 +427,7 @@ static void free_block(wsp_pool *pool, uint32_t *link) {
     if (expected && slot->departures == learner->departures && bytes > slot->bytes) {
         slot->bytes = bytes;
         slot->varies = true;
+        learner->swollen |= bytes / 2 > slot->usual_bytes + WSPI_MIB / 4;
     }
     learner->stale |= learner->layout.limits && slot->bytes > learner->layout.limits[block.slot];
     slot->diverted = 0;

@@ -69,7 +69,9 @@ static bool choose_sizes(layout_job *job) {
     uint64_t rounding = (uint64_t)tape->slot_count * wspi_block_size(pool, 0);
     job->frugality = 16;
     uint64_t load = wspi_tape_load(tape, slot_size, job, NULL);
-    if (load > peak + peak / 8 + rounding && !pool->learner->loaded) {
+    if ((load > peak + peak / 8 + rounding || wspi_layout_crowds_heap(pool, load)) &&
+        !pool->learner->loaded) {
+        pool->learner->swollen = false;
         for (uint32_t i = 0; i < tape->slot_count; i++)
             tape->slots[i].bytes = tape->slots[i].last_bytes;
         load = wspi_tape_load(tape, slot_size, job, NULL);

@@ -319,7 +319,7 @@ void wspi_learner_step(wsp_pool *pool) {
     if (learner->tape.marked)
         wspi_follow_step(pool);
     /* One mark is enough to show that a period within the step was a false one. */
-    else if (learner->tape.length && pool->steps == 1 && learner->tape.shape)
+    else if (learner->tape.length && pool->steps == 1 && !learner->tape.from_file)
         wspi_learner_adopt(pool, NULL);
     pool->splits_blocks |= pool->steps == 1;
     if (pool->steps == 1 || (!learner->tape.marked && learner->next_look == UINT64_MAX))

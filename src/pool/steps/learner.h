@@ -93,8 +93,9 @@ typedef struct {
     uint32_t low_at;                     /* the alloc before which the least is live */
     uint32_t longest_life;               /* in calls, of any buffer that is ever freed */
     uint32_t shape;
-    uint64_t swing_bytes; /* of the pattern */
-    bool marked, exact;
+    uint64_t swing_bytes;    /* of the pattern */
+    size_t saved_peak_bytes; /* of the run that saved it to a file */
+    bool marked, exact, from_file;
 } wspi_tape;
 
 bool wspi_tape_create(wspi_tape *tape, size_t length, size_t slot_count);
@@ -168,6 +169,7 @@ typedef struct wspi_learner {
     bool loaded;       /* from a file, and not yet tried */
     bool settled;      /* there has been a plan for the whole peak, not just for a loop within it */
     bool has_repeated; /* anything, ever */
+    bool swollen;      /* some slot has become far larger than it was */
     bool asleep;       /* not recording */
     uint32_t at;       /* the position, as of the history's end */
 
@@ -198,9 +200,14 @@ typedef struct wspi_learner {
 
 /* A smaller request is a hit, unless the program often strays and it is far smaller. */
 static inline size_t wspi_slot_least(const wspi_learner *learner, const wspi_slot *slot) {
+    /* A run begins with calls that no step has, and their buffers stay. */
+    if (learner->tape.from_file && !slot->varies)
+        return slot->bytes;
     bool irregular =
         !learner->tape.exact || learner->departures - learner->departures_at_adoption >= 8;
-    return irregular && slot->usual_bytes >= 16 * WSPI_KIB ? slot->usual_bytes / 32 : 0;
+    return irregular && slot->usual_bytes >= 16 * WSPI_KIB && !learner->tape.from_file
+               ? slot->usual_bytes / 32
+               : 0;
 }
 
 /* Adds a call to the history. */
@@ -218,6 +225,12 @@ void wspi_history_reserve(wspi_learner *learner, size_t calls);
 /* Leaves the short path, and brings the history and `at` up to date. */
 void wspi_follow_pause(wsp_pool *pool);
 void wspi_follow_step(wsp_pool *pool);
+
+/* Whether swollen slots with this load, and the lasting buffers, are well over the peak. */
+static inline bool wspi_layout_crowds_heap(const wsp_pool *pool, uint64_t load) {
+    size_t peak = wspi_recent_peak(pool);
+    return pool->learner->swollen && load + pool->kind_bytes[WSPI_LASTING] > peak + peak / 12;
+}
 
 /* Schedules a look at how well the tape is doing. */
 void wspi_learner_watch(wsp_pool *pool);

@@ -62,8 +62,8 @@ wsp_status wsp_save_plan(wsp_pool *pool, const char *path) {
     write_line(output.file, "wspool-plan", (uint64_t[]){PLAN_VERSION}, 1, &hash);
     write_line(output.file, "tape",
                (uint64_t[]){tape->length, tape->slot_count, starting_position(pool->learner),
-                            tape->period_slots, tape->exact},
-               5, &hash);
+                            tape->period_slots, tape->exact, wspi_recent_peak(pool)},
+               6, &hash);
     for (const wspi_slot *slot = tape->slots; slot < tape->slots + tape->slot_count; slot++) {
         bool lasting = slot->free_at == WSPI_NOWHERE;
         write_line(output.file, "slot",
@@ -152,16 +152,16 @@ static wsp_status read_slots(plan_reader *reader, wspi_tape *tape) {
 }
 
 static wsp_status read_plan(plan_reader *reader, wspi_tape *tape, uint32_t *start) {
-    uint64_t field[5];
+    uint64_t field[6];
     wsp_status status = read_line(reader, "wspool-plan", field, 1);
     if (!status && field[0] != PLAN_VERSION)
         return WSPI_FAIL(WSP_E_UNSUPPORTED,
                          "%s is a plan of version %" PRIu64 "; wspool %s reads %u", reader->path,
                          field[0], wsp_version(), PLAN_VERSION);
-    if (status || (status = read_line(reader, "tape", field, 5)))
+    if (status || (status = read_line(reader, "tape", field, 6)))
         return status;
     if (field[0] > MAX_POSITIONS || field[1] > field[0] || field[2] >= field[0] || !field[3] ||
-        field[3] > field[1])
+        field[3] > field[1] || field[5] > WSPI_MAX_BYTES)
         return refuse(reader, "the tape's counts are too large or do not agree");
     if (!wspi_tape_create(tape, (size_t)field[0], (size_t)field[1]))
         return WSP_E_OUT_OF_MEMORY;
@@ -169,6 +169,7 @@ static wsp_status read_plan(plan_reader *reader, wspi_tape *tape, uint32_t *star
     tape->period_slots = (uint32_t)field[3];
     tape->period_calls = 2 * tape->period_slots;
     tape->exact = field[4] != 0;
+    tape->saved_peak_bytes = (size_t)field[5];
     if ((status = read_slots(reader, tape)))
         return status;
     uint64_t hash = reader->hash;
@@ -177,6 +178,7 @@ static wsp_status read_plan(plan_reader *reader, wspi_tape *tape, uint32_t *star
     if (field[0] != hash)
         return refuse(reader, "the checksum does not match: the plan is damaged");
     wspi_tape_finish(tape);
+    tape->from_file = true;
     return WSP_OK;
 }
 

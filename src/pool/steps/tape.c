@@ -72,7 +72,7 @@ void wspi_tape_finish(wspi_tape *tape) {
         tape->call_count++;
     }
     tape->marked = tape->call_count < tape->length;
-    wspi_tape_load(tape, largest_request, NULL, &tape->low_at);
+    tape->swing_bytes = wspi_tape_load(tape, largest_request, NULL, &tape->low_at);
 }
 
 /* ---- Finding the way back ---- */
