@@ -237,7 +237,8 @@ WSP_API wsp_status wsp_load_plan(wsp_pool *pool, const char *path);
 /* ---- wsp_shared: any thread, any stream ----
  *
  * Each call means what its wsp_pool twin does. `stream` is the driver's own handle, and NULL on
- * the host. Any thread may free a buffer. One limit covers all threads and streams. */
+ * the host. Any thread may free a buffer. One limit covers all threads and streams. When
+ * several of those allocate, peak_live_bytes is an upper bound. */
 
 typedef struct wsp_shared wsp_shared;
 
@@ -251,11 +252,13 @@ WSP_API void *wsp_shared_resize(wsp_shared *shared, void *ptr, size_t bytes, voi
                                 size_t alignment);
 WSP_API wsp_status wsp_shared_free(wsp_shared *shared, void *ptr);
 WSP_API wsp_status wsp_shared_buffer_size(wsp_shared *shared, const void *ptr, size_t *bytes);
-WSP_API wsp_status wsp_shared_step(wsp_shared *shared);
 WSP_API wsp_status wsp_shared_trim(wsp_shared *shared, size_t keep_bytes);
 WSP_API wsp_status wsp_shared_set_limit(wsp_shared *shared, size_t limit_bytes);
 WSP_API wsp_status wsp_shared_stats(wsp_shared *shared, wsp_stats *stats);
 WSP_API wsp_device *wsp_shared_device(const wsp_shared *shared);
+
+/* Ends an iteration of the calling thread; other threads mark their own. */
+WSP_API wsp_status wsp_shared_step(wsp_shared *shared);
 
 /* Saves the plan of the busiest thread or stream. */
 WSP_API wsp_status wsp_shared_save_plan(wsp_shared *shared, const char *path);
