@@ -1,3 +1,10 @@
+# Exports only the functions in abi/libTARGET.map, each with its symbol version.
+function(wspool_export_list target)
+  set(list ${PROJECT_SOURCE_DIR}/abi/lib${target}.map)
+  target_link_options(${target} PRIVATE "LINKER:--version-script=${list}")
+  set_property(TARGET ${target} APPEND PROPERTY LINK_DEPENDS ${list})
+endfunction()
+
 # libwspool, and the same objects as a static library whose internals unit tests can reach.
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/*.c)
 add_library(wspool_objects OBJECT ${library_sources})
@@ -11,6 +18,7 @@ target_include_directories(wspool PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}
 target_link_libraries(wspool PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 # nodelete: thread-exit and fork handlers point into the library, so it must outlive dlclose.
 target_link_options(wspool PRIVATE LINKER:-Bsymbolic-functions LINKER:-z,nodelete)
+wspool_export_list(wspool)
 set_target_properties(wspool PROPERTIES VERSION ${PROJECT_VERSION}
                                         SOVERSION ${PROJECT_VERSION_MAJOR})
 

@@ -61,3 +61,21 @@ core-tests-%: configure-%
 test-consumers: ## use wspool by find_package, pkg-config, FetchContent and amalgamation
 	@scripts/need $(BUILD_PACKAGES) clang git python3
 	tests/consumers/run
+
+abi-build:
+	@scripts/need $(BUILD_PACKAGES) $(ABI_PACKAGES)
+	@$(MAKE) -s configure-abi
+	@cmake --build build/abi --target wspool wspool_ops
+
+abi: abi-build ## compare the libraries' ABI with the baselines under abi/
+	@python3 tests/abi/test_compare.py
+	@python3 scripts/abi.py exports $(ABI_LIBRARIES)
+	@python3 scripts/abi.py compare $(ABI_LIBRARIES)
+
+abi-update: ## refresh the export lists and the baselines from the headers
+	@scripts/need $(ABI_PACKAGES)
+	@python3 scripts/abi.py lists
+	@$(MAKE) -s abi-build
+	@python3 scripts/abi.py exports $(ABI_LIBRARIES)
+	@$(if $(BREAK),,python3 scripts/abi.py compare $(ABI_LIBRARIES))
+	@python3 scripts/abi.py baseline $(ABI_LIBRARIES)
