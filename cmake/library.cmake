@@ -10,6 +10,10 @@ file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/*.
 add_library(wspool_objects OBJECT ${library_sources})
 target_include_directories(wspool_objects PRIVATE include src)
 target_compile_options(wspool_objects PRIVATE -fvisibility=hidden)
+if(WSPOOL_COVERAGE) # atomic counters would make the planner's searches crawl
+  file(GLOB plan_sources ${PROJECT_SOURCE_DIR}/src/plan/*.c)
+  set_source_files_properties(${plan_sources} PROPERTIES COMPILE_OPTIONS -fprofile-update=single)
+endif()
 
 add_library(wspool SHARED $<TARGET_OBJECTS:wspool_objects>)
 add_library(wspool::wspool ALIAS wspool)

@@ -44,7 +44,8 @@ coverage: test-packages ## run the tests and print branch coverage by folder
 	@find build/coverage -name '*.gcda' -delete
 	$(CTEST) build/coverage
 	@mkdir -p build/coverage/html
-	@gcovr -j $(shell nproc) --filter src/ --filter ops/ --filter cli/ --gcov-ignore-parse-errors \
+	@gcovr -j $(shell nproc) --filter src/ --filter ops/ --filter cli/ --exclude ops/demo.c \
+	    --gcov-ignore-parse-errors \
 	    --json-summary build/coverage/summary.json --html-details build/coverage/html/index.html \
 	    build/coverage/CMakeFiles/wspool_objects.dir build/coverage/ops build/coverage/cli
 	@python3 scripts/coverage.py <build/coverage/summary.json
