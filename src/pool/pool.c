@@ -36,7 +36,9 @@ wsp_status wspi_pool_create(wsp_device *device, const wsp_pool_options *given,
     pool->epoch_length = 100;
     pool->splits_blocks = true;
     atomic_init(&pool->own_account.limit_bytes, options.limit_bytes);
-    status = wspi_heap_prepare(&pool->heap, 1) ? wspi_inspect_start(pool) : WSP_E_OUT_OF_MEMORY;
+    bool ready = wspi_heap_prepare(&pool->heap, 1) &&
+                 wspi_grow(&pool->regions, &pool->region_capacity, 1, sizeof *pool->regions);
+    status = ready ? wspi_inspect_start(pool) : WSP_E_OUT_OF_MEMORY;
     if (!status && !(options.flags & WSP_POOL_NO_LEARNING) && wspi_env_flag("WSPOOL_LEARN", true))
         status = wspi_learner_create(pool);
     if (!status)

@@ -1,7 +1,8 @@
 /* Step plans: what is learned, and what happens when the program departs from it. */
-#include "host_pool.h"
+
 #include "programs.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 #define UNIT (256 * KIB)
@@ -303,12 +304,33 @@ static program depart(program step, departure how, size_t at) {
     return step;
 }
 
+static void *take_memory(void *context, size_t bytes, size_t alignment) {
+    (void)context;
+    return aligned_alloc(alignment, bytes);
+}
+
+static void give_memory(void *context, void *ptr, size_t bytes) {
+    (void)context, (void)bytes;
+    free(ptr);
+}
+
+/* Real memory that is not the host device, whose frees a sanitizer's quarantine would delay. */
+static wsp_pool *malloc_pool(void) {
+    wsp_device_ops ops = {.struct_size = sizeof ops, .alloc = take_memory, .free = give_memory};
+    wsp_device *device = NULL;
+    wsp_pool *pool = NULL;
+    CHECK_OK(wsp_device_custom(&ops, &device));
+    CHECK_OK(wsp_pool_create(device, NULL, &pool));
+    wsp_device_close(device);
+    return pool;
+}
+
 TEST(no_departure_at_any_position_damages_a_buffer_and_the_plan_returns) {
     program step = network(4, 20 * KIB, true);
     for (int marked = 0; marked < 2; marked++) {
         for (departure how = LARGER; how < DEPARTURES; how++) {
             for (size_t at = 0; at < step.count; at++) {
-                shadow model = {.pool = open_host_pool(0)};
+                shadow model = {.pool = malloc_pool()};
                 program odd = depart(step, how, at);
                 run_steps(&model, &step, 7, marked);
                 CHECK(stats_of(model.pool).plan_active);

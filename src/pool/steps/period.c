@@ -96,7 +96,7 @@ static wspi_pattern rough_marked_pattern(const wspi_history *history) {
 
 wspi_pattern wspi_find_marked_pattern(wspi_history *history) {
     uint32_t tokens[WSPI_MAX_MARKS] = {0}, reach[WSPI_MAX_MARKS];
-    size_t steps = history->mark_count ? history->mark_count - 1 : 0;
+    size_t steps = history->calls && history->mark_count ? history->mark_count - 1 : 0;
     for (size_t i = 0; i < steps; i++) {
         wspi_mark *mark = &history->marks[steps - i];
         if (!mark->shape)
