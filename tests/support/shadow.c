@@ -130,7 +130,8 @@ static void run_call(shadow *model, const uint8_t *call, size_t turn) {
     size_t id = call[1] % 24, bytes = (size_t)(call[2] % 16)
                                       << (call[2] / 16 + (model->counter ? 3 : 0)) % 17;
     unsigned what = call[0] % 32;
-    if (what < 12)
+    bool now_and_then = turn % (5 + call[2] % 8) == 4;
+    if (what < 12 || (what == 29 && now_and_then))
         shadow_alloc(model, id, bytes, 0);
     else if (what == 12)
         shadow_alloc(model, id, bytes + 1, (size_t)1 << call[1] / 12);
@@ -139,14 +140,10 @@ static void run_call(shadow *model, const uint8_t *call, size_t turn) {
     else if (what == 14) { /* replaced while it is still live */
         shadow_alloc(model, 24 + 2 * id + turn % 2, bytes, 0);
         shadow_free(model, 24 + 2 * id + (turn + 1) % 2);
-    } else if (what < 27)
+    } else if (what < 27 || (what == 28 && now_and_then))
         shadow_free(model, id);
     else if (what == 27)
         free_twice(model, id);
-    else if (what == 28 && turn % (5 + call[2] % 8) == 4)
-        shadow_free(model, id);
-    else if (what == 29 && turn % (5 + call[2] % 8) == 4)
-        shadow_alloc(model, id, bytes, 0);
     else if (what == 30 && turn % 8 == call[0] / 32u)
         run_rare_call(model, call[1] / 32, id, bytes);
     else if (what == 31 && call[0] < 64)

@@ -151,7 +151,7 @@ static wspi_pattern rough_unmarked_pattern(const wspi_history *history) {
     for (size_t i = 0; i < history->count; i++) {
         const wspi_call *call = &history->calls[i];
         uint64_t *known = call->age ? NULL : wspi_map_find(&index, call->bytes + 1);
-        if (known) {
+        if (known && sizes) {
             sighting *size = &sizes[*known];
             *size = (sighting){{i, size->at[0], size->at[1]}, size->count + 1, live};
         } else if (!call->age && count < 4096 &&
