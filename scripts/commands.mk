@@ -28,6 +28,7 @@ lint: test-packages build/linters/installed ## check format, clang-tidy, ruff an
 	$(LINTERS)/ruff format --check .
 	$(LINTERS)/ruff check .
 	$(LINTERS)/mypy
+	$(LINTERS)/mypy scripts
 	@$(MAKE) -s configure-lint
 	scripts/tidy
 
