@@ -147,8 +147,10 @@ WSPI_INLINE void wspi_bin_resize(wspi_heap *heap, uint32_t index, size_t size) {
 }
 
 WSPI_INLINE uint32_t *wspi_heap_chain(const wspi_heap *heap, uintptr_t address) {
-    uint64_t hash = (uint64_t)address * 0x9E3779B97F4A7C15u;
-    return &heap->chains[hash >> heap->chain_shift];
+    /* Neighbours within 16 KiB get neighbouring chains, which spares the cache. */
+    uint64_t window = (uint64_t)(address >> 14) * 0x9E3779B97F4A7C15u;
+    return &heap->chains[(window + ((uint64_t)(address >> 6) << heap->chain_shift)) >>
+                         heap->chain_shift];
 }
 
 /* The link that names the live block at `address`; it holds 0 if there is none. */

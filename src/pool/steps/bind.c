@@ -1,7 +1,7 @@
 /* Moves a layout's memory between the heap and the plan. No buffer moves: only its record does.
  *
- * Layouts are paid for in allocations. A few are free at the start; after that each costs as many
- * turns of the tape as the one before, twice over, so planning stays a small part of the run. */
+ * The first few layouts are free. After that each waits twice as many turns of the tape as the
+ * one before, so planning stays a small part of the run. */
 #include "pool/regions.h"
 #include "pool/steps/learner.h"
 

@@ -194,7 +194,7 @@ static void fall_asleep(wsp_pool *pool) {
     if (learner->tape.length && !wspi_learner_adopt(pool, NULL))
         return;
     learner->sleep_length =
-        wspi_max(8 * history->count, wspi_min(2 * learner->sleep_length, 32 * WSPI_MIB));
+        wspi_max(8 * history->count, wspi_min(2 * (size_t)learner->sleep_length, 32 * WSPI_MIB));
     learner->next_look = pool->allocations + learner->sleep_length;
     learner->asleep = pool->splits_blocks = true;
     pool->patience = 0;
@@ -215,70 +215,92 @@ static bool uses_marks(const wsp_pool *pool) {
     return wspi_now(pool) - last->time <= 4 * step + YOUTH && step <= WSPI_MAX_TAPE * 3 / 4;
 }
 
-static void look(wsp_pool *pool, bool marked) {
+/* Whether the tape has served badly since the last look. */
+static bool judge_tape(wsp_pool *pool) {
     wspi_learner *learner = pool->learner;
     const wspi_tape *tape = &learner->tape;
     uint64_t seen = pool->allocations - learner->last_look.allocations;
-    uint64_t misses = learner->misses - learner->last_look.misses;
-    uint64_t off_tape = learner->off_tape - learner->last_look.off_tape;
-    if (tape->exact && tape->marked == marked && !misses && !off_tape && !learner->recheck) {
-        learner->poor_since = 0;
-        note_look(pool);
-        learner->next_look = UINT64_MAX; /* until the next miss */
-        return;
-    }
-    bool poor =
-        tape->length && (off_tape + 2 * misses > seen / (tape->exact || tape->marked ? 2 : 4) ||
-                         learner->walked - learner->last_look.walked > 16 * seen);
+    uint64_t lost = learner->off_tape - learner->last_look.off_tape +
+                    2 * (learner->misses - learner->last_look.misses);
+    bool poor = tape->length && (lost > seen / (tape->exact || tape->marked ? 2 : 4) ||
+                                 learner->walked - learner->last_look.walked > 16 * seen);
     if (!poor)
         learner->poor_since = 0;
     else if (!learner->poor_since)
         learner->poor_since = pool->allocations;
-    learner->recheck = misses || off_tape;
+    if (tape->length && !poor && seen >= tape->period_slots)
+        learner->churn = 0;
+    learner->recheck = lost != 0;
     note_look(pool);
-    wspi_follow_pause(pool);
+    return poor;
+}
+
+/* Hope lasts for three looks after any sign of repetition. Without it patience is put aside. */
+static void update_hope(wsp_pool *pool, bool promising, bool marked) {
+    wspi_learner *learner = pool->learner;
+    if (promising || (marked && learner->history.mark_count < 7))
+        learner->hope = 3;
+    else if (learner->hope)
+        learner->hope--;
+    learner->has_repeated |= promising;
+    unsigned patience = pool->patience + learner->spare_patience;
+    bool patient = learner->hope || pool->allocations < (learner->has_repeated ? YOUTH : 256);
+    pool->patience = patient ? (unsigned)wspi_min(patience, WSPI_PATIENCE) : 0;
+    learner->spare_patience = patient ? 0 : patience;
+}
+
+/* A look without marks reads the whole history, so it must come ever more rarely. */
+static void schedule_look(wsp_pool *pool, bool marked, bool poor, bool adopted) {
+    wspi_learner *learner = pool->learner;
     size_t count = learner->history.count;
+    bool eager = learner->hope && (!learner->tape.length || poor || count < YOUTH / 4);
+    size_t gap = marked ? 0 : wspi_max(count / (eager ? 16 : 4), 8);
+    if (learner->tape.length && !adopted && pool->allocations > YOUTH)
+        gap = learner->look_gap =
+            wspi_min(wspi_max(2 * learner->look_gap, gap + 1), 16 * (count + 64));
+    else if (marked && !learner->tape.length && learner->history.mark_count >= 8)
+        gap = count / 8;
+    learner->next_look = pool->allocations + gap;
+}
+
+/* Drops a tape that has long been poor, and sleeps if tapes come and go, or none comes. */
+static void give_up_if_due(wsp_pool *pool, bool marked, bool in_vain) {
+    wspi_learner *learner = pool->learner;
+    const wspi_tape *tape = &learner->tape;
+    bool failed = learner->poor_since &&
+                  pool->allocations - learner->poor_since > 16 * (uint64_t)tape->period_slots + 256;
+    if (failed || in_vain)
+        learner->churn += tape->exact || tape->marked ? 1 : 2;
+    size_t enough = marked ? YOUTH / 4 : YOUTH * 3 / 2;
+    if (learner->hope)
+        enough = WSPI_MAX_HISTORY * 3 / 4;
+    if (learner->churn > 8 || (!tape->length && learner->history.count >= enough)) {
+        learner->churn /= 2;
+        fall_asleep(pool);
+    } else if (failed) {
+        wspi_learner_adopt(pool, NULL);
+    }
+}
+
+static void look(wsp_pool *pool, bool marked) {
+    wspi_learner *learner = pool->learner;
+    const wspi_tape *tape = &learner->tape;
+    bool was_clean = !learner->recheck, poor = judge_tape(pool);
+    if (tape->exact && tape->marked == marked && was_clean && !learner->recheck && !poor) {
+        learner->next_look = UINT64_MAX; /* until the next miss */
+        return;
+    }
+    wspi_follow_pause(pool);
     wspi_pattern pattern =
         marked ? wspi_find_marked_pattern(&learner->history)
                : wspi_find_unmarked_pattern(&learner->history, !tape->length || poor);
     pattern.swing_bytes = swing_of(&learner->history, &pattern);
     bool wanted = pattern.length && is_better(pool, &pattern, poor);
     bool adopted = wanted && follow_pattern(pool, &pattern);
-    /* Such as a long queue: it repeats, but no buffer is freed soon enough to have a slot. */
-    bool useless = wanted && !adopted && !tape->length;
-    learner->hope = pattern.promising || (marked && learner->history.mark_count < 7) ? 3
-                    : learner->hope ? learner->hope - 1
-                                    : 0;
-    /* Patience is put aside while nothing repeats. */
-    unsigned patience = pool->patience + learner->spare_patience;
-    learner->has_repeated |= pattern.promising;
-    bool patient = learner->hope || pool->allocations < (learner->has_repeated ? YOUTH : 256);
-    pool->patience = patient ? (unsigned)wspi_min(patience, WSPI_PATIENCE) : 0;
-    learner->spare_patience = patient ? 0 : patience;
-    /* A look without marks reads the whole history, so it must come ever more rarely. */
-    bool eager = learner->hope && (!tape->length || poor || count < YOUTH / 4);
-    uint64_t gap = marked ? 0 : count / (eager ? 16 : 4);
-    if (tape->length && !adopted && pool->allocations > YOUTH)
-        gap = learner->look_gap =
-            wspi_min(wspi_max(2 * learner->look_gap, gap + 1), 16 * (count + 64));
-    else if (marked && !tape->length && learner->history.mark_count >= 8)
-        gap = count / 8;
-    learner->next_look = pool->allocations + (marked ? gap : wspi_max(gap, 8));
-    bool failed = learner->poor_since &&
-                  pool->allocations - learner->poor_since > 16 * (uint64_t)tape->period_slots + 256;
-    /* Tapes that come and go are as bad as none. */
-    if (failed || useless || (adopted && poor))
-        learner->churn += tape->exact || tape->marked ? 1 : 2;
-    else if (tape->length && !poor && !adopted && seen >= tape->period_slots)
-        learner->churn = 0;
-    if (learner->churn > 8 || (!tape->length && count >= (learner->hope ? WSPI_MAX_HISTORY * 3 / 4
-                                                          : marked      ? YOUTH / 4
-                                                                        : YOUTH * 3 / 2))) {
-        learner->churn /= 2;
-        fall_asleep(pool);
-    } else if (failed) {
-        wspi_learner_adopt(pool, NULL);
-    }
+    update_hope(pool, pattern.promising, marked);
+    schedule_look(pool, marked, poor, adopted);
+    /* A long queue repeats and still makes no tape: no buffer is freed soon enough for a slot. */
+    give_up_if_due(pool, marked, adopted ? poor : wanted && !tape->length);
 }
 
 static void tidy(wsp_pool *pool) {

@@ -159,41 +159,53 @@ typedef struct {
 } wspi_layout;
 
 typedef struct wspi_learner {
-    wspi_tape tape;     /* length 0: none */
-    wspi_layout layout; /* no segments: none */
-    bool bound;         /* the layout's memory is the plan's */
-    bool inherited_strays;
-    size_t bound_bytes;
-    bool stale;        /* a new layout would be better */
-    bool may_bind;     /* the position has come to the low point */
-    bool loaded;       /* from a file, and not yet tried */
-    bool settled;      /* there has been a plan for the whole peak, not just for a loop within it */
-    bool has_repeated; /* anything, ever */
-    bool swollen;      /* some slot has become far larger than it was */
-    bool asleep;       /* not recording */
-    uint32_t at;       /* the position, as of the history's end */
-
+    /* Following (follow.c) */
+    wspi_tape tape; /* length 0: none */
+    uint32_t at;    /* the position, as of the history's end */
+    uint32_t lost;  /* allocations in a row that found no slot */
+    size_t lost_sizes[WSPI_GRAM];
     wspi_stray *strays; /* by address */
     size_t stray_count, stray_capacity;
-
-    size_t lost_sizes[WSPI_GRAM], first_sizes[WSPI_GRAM];
-    uint32_t lost;       /* allocations in a row that found no slot */
-    uint32_t departures; /* from the order of calls */
-    uint32_t departures_at_adoption;
-    uint64_t misses, walked;
+    uint32_t departures, departures_at_adoption; /* misses in the order of calls */
+    uint64_t misses, off_tape;                   /* off_tape: allocations that found no slot */
+    uint64_t walked;                             /* positions that jumps have passed */
     wsp_miss last_miss;
 
-    /* In allocations. */
-    uint64_t adopted_at, heap_allocations, earlier_hits, off_tape, plans_built;
-    uint64_t next_look, look_gap, sleep_length, poor_since;
-    uint64_t next_layout, next_renewal, tidy_at, bound_at, departed_at;
+    /* Memory (layout.c, bind.c) */
+    wspi_layout layout; /* no segments: none */
+    bool bound;         /* the layout's memory is the plan's */
+    bool stale;         /* a new layout would be better */
+    bool swollen;       /* some slot has become far larger than it was */
+    bool may_bind;      /* the position has passed the low point */
+    bool loaded;        /* the tape is from a file, and no request has matched it yet */
+    bool settled;       /* there has been a plan for the whole peak, not just a loop within it */
+    bool inherited_strays;
+    size_t bound_bytes;  /* in large regions */
     uint64_t bound_time; /* bound_at, as wspi_now */
+    unsigned lows_skipped, layout_debt, renewals;
+    unsigned tidies; /* times still to give the heap's idle memory back */
+
+    /* Looking (learn.c) */
+    bool asleep;       /* not recording */
+    bool recheck;      /* the last look came after a miss, so the next may see a new pattern */
+    bool has_repeated; /* anything, ever */
+    unsigned hope, spare_patience;
+    unsigned churn;   /* tapes that came to nothing */
+    unsigned changes; /* from one exact tape to another of about its length */
     uint32_t longest_period;
-    unsigned tidies, layout_debt, renewals, spare_patience, lows_skipped, hope, churn, changes;
-    bool recheck; /* the last look came after a miss, so the next may see a new pattern */
+    size_t look_gap;
+    uint64_t sleep_length;
     struct {
         uint64_t allocations, off_tape, misses, walked;
     } last_look;
+
+    /* Times, as counts of allocations */
+    uint64_t adopted_at, bound_at, departed_at, poor_since;
+    uint64_t next_look, next_layout, next_renewal, tidy_at;
+
+    /* For statistics and plan files */
+    uint64_t heap_allocations, earlier_hits, plans_built;
+    size_t first_sizes[WSPI_GRAM];
 
     wspi_history history;
 } wspi_learner;
