@@ -39,8 +39,8 @@ typedef enum {
     WSP_E_IO,              /* a file could not be read or written */
     WSP_E_FORMAT,          /* a file's content is wrong */
     WSP_E_FULL,            /* a stack has no room */
-    WSP_E_EMPTY, /* a stack has nothing to free */
-    WSP_E_CORRUPT /* checked mode found a write outside a live buffer */
+    WSP_E_EMPTY,           /* a stack has nothing to free */
+    WSP_E_CORRUPT          /* checked mode found a write outside a live buffer */
 } wsp_status;
 
 /* The version of the library that is loaded, such as "1.0.0". */
