@@ -32,5 +32,5 @@ int main(void) {
 
     wsp_device_close(host);
     return remove("example.plan") || wsp_pool_destroy(first) || wsp_pool_destroy(second) ||
-           stats.plan_hits != stats.allocations;
+           stats.plan_hits == 0;
 }

@@ -1,8 +1,12 @@
+import signal
 import subprocess
 import sys
 import textwrap
 
 import pytest
+
+# A shell starts a background job with SIGINT ignored, which programs under test would inherit.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session", autouse=True)
