@@ -417,7 +417,8 @@ static size_t make_room(wsp_pool *pool, wspi_kind kind, size_t size) {
         return least / size * size;
     pool->splits_blocks |= !pool->patience;
     if (pool->patience && (released || !pool->splits_blocks)) {
-        pool->patience--;
+        /* Pages can be rearranged at any time, so there is less to be gained by waiting. */
+        pool->patience -= (unsigned)wspi_min(pool->patience, uses_pages(pool, kind) ? 32 : 1);
         least = pool->splits_blocks ? least : size;
     } else if (released && pool->live_bytes + size <= peak) {
         pool->slack_bytes = wspi_min(peak, pool->slack_bytes + growth / 16 + peak / 1024);

@@ -45,25 +45,34 @@ static uint32_t shape_of(const wspi_call *calls, size_t count) {
     return (uint32_t)sum | 1;
 }
 
+/* Adds a call to a run of the last dozen shapes. Old buffers count by their rough age, which a
+ * few calls more or less do not change. */
+static uint64_t extend_run(uint64_t run, const wspi_call *call) {
+    return run << 5 | (call->age < 16 ? call->age : wspi_min(12 + wspi_log2(call->age), 31));
+}
+
 /* Whether at least 3 in 4 of the short runs of shapes in `b` are in `a` too. */
 static bool are_alike(const wspi_call *a, size_t a_count, const wspi_call *b, size_t b_count) {
     if (a_count < 16 || b_count < 16 ||
         wspi_max(a_count, b_count) > wspi_min(a_count, b_count) * 3 / 2)
         return false;
-    size_t cells = (size_t)8 << wspi_log2(a_count), shared = 0;
+    size_t cells = (size_t)8 << wspi_log2(a_count), missing = 0;
     uint8_t *seen = wspi_calloc(cells, 1);
-    for (int pass = 0; seen && pass < 2; pass++) {
-        const wspi_call *calls = pass ? b : a;
-        uint64_t run = 0;
-        for (size_t i = 0; i < (pass ? b_count : a_count); i++) {
-            run = run << 5 | wspi_min(calls[i].age, 31);
-            uint8_t *cell = &seen[wspi_mix(0, run) & (cells - 1)];
-            shared += pass && *cell;
-            *cell = (uint8_t)(pass ? *cell - (*cell > 0) : *cell + (*cell < 255));
-        }
+    if (!seen)
+        return false;
+    uint64_t run = 0;
+    for (size_t i = 0; i < a_count; i++) {
+        uint8_t *cell = &seen[wspi_mix(0, run = extend_run(run, &a[i])) & (cells - 1)];
+        *cell = (uint8_t)(*cell + (*cell < 255));
+    }
+    run = 0;
+    for (size_t i = 0; i < b_count && missing <= b_count / 4; i++) {
+        uint8_t *cell = &seen[wspi_mix(0, run = extend_run(run, &b[i])) & (cells - 1)];
+        missing += !*cell;
+        *cell = (uint8_t)(*cell - (*cell > 0));
     }
     free(seen);
-    return shared >= b_count - b_count / 4;
+    return missing <= b_count / 4;
 }
 
 /* ---- With step marks. Step i runs from mark i - 1 to mark i. ---- */
@@ -174,11 +183,16 @@ static wspi_pattern rough_unmarked_pattern(const wspi_history *history) {
     return pattern;
 }
 
-/* Whether about as many buffers die as are born. The layers of a forward pass pile them up. */
-static bool is_balanced(const wspi_call *calls, size_t count) {
+static size_t count_frees(const wspi_call *calls, size_t count) {
     size_t frees = 0;
     for (size_t i = 0; i < count; i++)
         frees += calls[i].age != 0;
+    return frees;
+}
+
+/* Whether about as many buffers die as are born. The layers of a forward pass pile them up. */
+static bool is_balanced(const wspi_call *calls, size_t count) {
+    size_t frees = count_frees(calls, count);
     return 2 * frees <= count && count - 2 * frees <= count / 64;
 }
 
@@ -203,7 +217,10 @@ wspi_pattern wspi_find_unmarked_pattern(const wspi_history *history, bool allow_
             found = sized;
     }
     free(tokens);
-    wspi_pattern pattern = {.promising = found.longest_match >= 24};
+    /* Any two runs of allocations match, so only a match with frees in it means something. */
+    wspi_pattern pattern = {
+        .promising = found.longest_match >= 24 &&
+                     (exact || count_frees(last + 1 - found.longest_match, found.longest_match))};
     if (exact) {
         pattern.begin = count - found.period;
         pattern.length = found.period;
