@@ -180,9 +180,11 @@ static wsp_status release_wait(wsp_pool *pool, release_job *job) {
     return wspi_device_wait_stream(pool->device, pool->options.stream);
 }
 
-/* Pages are mapped and unmapped in units that grow with the pool, up to a huge page. */
-static size_t paging_unit(const wsp_pool *pool, size_t share) {
-    share = wspi_min(share | 1, 2 * WSPI_MIB);
+/* Pages are mapped and unmapped in units that grow with the pool, up to a huge page. A growing
+ * cache gets there early: it keeps touching new pages, and a huge one is a single fault. */
+static size_t paging_unit(const wsp_pool *pool, wspi_kind kind, size_t share) {
+    bool huge = kind == WSPI_LASTING && wspi_recent_peak(pool) >= 16 * WSPI_MIB;
+    share = huge ? 2 * WSPI_MIB : wspi_min(share | 1, 2 * WSPI_MIB);
     return wspi_max(pool->device->ops.page_bytes, (size_t)1 << wspi_log2(share));
 }
 
@@ -218,7 +220,7 @@ static wsp_status release_block_pages(wsp_pool *pool, release_job *job, uint32_t
 
 static wsp_status release_pages(wsp_pool *pool, release_job *job, wspi_kind kind) {
     size_t page = pool->device->ops.page_bytes;
-    size_t unit = job->which & WSPI_THOROUGHLY ? page : paging_unit(pool, pool->held_bytes / 256);
+    size_t unit = job->which & WSPI_THOROUGHLY ? page : paging_unit(pool, kind, pool->held_bytes / 256);
     uint32_t largest = wspi_heap_largest(&pool->heap, kind);
     if (!page || !largest)
         return WSP_OK;
@@ -366,7 +368,7 @@ size_t wspi_growth_bytes(wsp_pool *pool, wspi_kind kind, size_t size) {
 static wsp_status grow_in_place(wsp_pool *pool, wspi_kind kind, size_t size, bool exact,
                                 uint32_t *block) {
     size_t unit =
-        exact ? pool->device->ops.page_bytes : paging_unit(pool, pool->held_bytes / 64 + size / 64);
+        exact ? pool->device->ops.page_bytes : paging_unit(pool, kind, pool->held_bytes / 64 + size / 64);
     block_run run = cheapest_run(&pool->heap, kind, size);
     if (!run.first) {
         size_t least = wspi_round_up(size, unit);

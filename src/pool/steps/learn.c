@@ -92,8 +92,10 @@ bool wspi_learner_adopt(wsp_pool *pool, wspi_tape *tape) {
         learner->tape = *tape;
     if (tape && learner->asleep)
         wake(pool);
+    /* A long step gets all its room now: untouched it costs nothing, and moving it is a pause. */
     if (tape)
-        wspi_history_reserve(learner, 16 * (size_t)tape->period_calls);
+        wspi_history_reserve(learner, tape->period_calls < 512 ? 16 * (size_t)tape->period_calls
+                                                               : WSPI_MAX_HISTORY);
     learner->adopted_at = pool->allocations;
     learner->departures_at_adoption = learner->departures;
     learner->heap_allocations = learner->poor_since = learner->look_gap = 0;
@@ -307,6 +309,10 @@ static void tidy(wsp_pool *pool) {
     wspi_learner *learner = pool->learner;
     /* Lasting buffers pass a spare block round, which is idle most of the time. */
     unsigned kinds = WSPI_ALL_KINDS & ~((unsigned)learner->layout.has_lasting << WSPI_LASTING);
+    /* Steps that vary will ask for their few small regions again. */
+    if ((learner->layout.has_lasting || !learner->tape.exact) &&
+        pool->kind_bytes[WSPI_SMALL] <= pool->held_bytes / 64)
+        kinds &= ~(1u << WSPI_SMALL);
     if (learner->bound && wspi_may_tidy(pool))
         wspi_release_idle(pool, 0, kinds, WSPI_WAIT_STREAM);
     if (pool->allocations < learner->tidy_at)
