@@ -156,6 +156,17 @@ bool wspi_heap_resize(wspi_heap *heap, uint32_t index, size_t size) {
     return true;
 }
 
+void wspi_heap_clear_shelves(wspi_heap *heap) {
+    for (wspi_shelf *shelf = heap->shelves; heap->shelved_count; shelf++) {
+        for (; shelf->top; shelf->count--, heap->shelved_count--) {
+            uint32_t index = shelf->top;
+            shelf->top = heap->blocks[index].next;
+            heap->blocks[index].state = WSPI_FREE;
+            heap_settle(heap, index);
+        }
+    }
+}
+
 uint32_t wspi_heap_largest(const wspi_heap *heap, wspi_kind kind) {
     const wspi_bins *bins = &heap->bins[kind];
     if (!bins->rows)
@@ -183,6 +194,14 @@ size_t wspi_heap_bookkeeping_bytes(const wspi_heap *heap) {
     return heap->capacity * (sizeof *heap->blocks + 2 * sizeof *heap->chains);
 }
 
+static bool is_on_its_shelf(const wspi_heap *heap, uint32_t index) {
+    unsigned bin = wspi_bin_of(heap->blocks[index].size);
+    wspi_shelf rest = bin < WSPI_SHELVES ? heap->shelves[bin] : (wspi_shelf){0};
+    for (; rest.count && rest.top != index; rest.count--)
+        rest.top = heap->blocks[rest.top].next;
+    return rest.count != 0;
+}
+
 static const char *check_block(const wspi_heap *heap, uint32_t index) {
     const wspi_block *block = &heap->blocks[index], *after = &heap->blocks[block->after];
     const wspi_bins *bins = &heap->bins[block->kind];
@@ -192,6 +211,8 @@ static const char *check_block(const wspi_heap *heap, uint32_t index) {
         return "blocks do not tile their region";
     if (block->state == WSPI_LIVE)
         return *wspi_heap_link(heap, block->address) == index ? NULL : "a live block is lost";
+    if (block->state == WSPI_SHELVED)
+        return is_on_its_shelf(heap, index) ? NULL : "a shelved block is lost";
     if (block->state == WSPI_PLANNED)
         return NULL;
     if (after->state == block->state)

@@ -54,6 +54,10 @@ static wsp_status last_resorts(wsp_pool *pool, const block_request *request, uin
 static wsp_status obtain_block(wsp_pool *pool, const block_request *request, uint32_t *index) {
     if ((*index = find_fitting_block(pool, request)))
         return WSP_OK;
+    if (pool->heap.shelved_count) {
+        wspi_heap_clear_shelves(&pool->heap);
+        return obtain_block(pool, request, index);
+    }
     size_t limit = atomic_load(&pool->account->limit_bytes);
     if (limit && request->size > limit)
         return WSPI_FAIL(WSP_E_OUT_OF_MEMORY, "it is over the limit");

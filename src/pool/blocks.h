@@ -50,6 +50,32 @@ WSPI_INLINE void wspi_block_free(wsp_pool *pool, uint32_t *link) {
     wspi_heap_give(&pool->heap, link);
 }
 
+/* With this many live buffers the heap's records no longer fit in the cache. Shelves cost about
+ * 5% in fragments, so the buffers must also be small on average. They are used only while the
+ * heap works alone, and are cleared before the pool grows or shrinks. */
+#define WSPI_CROWD 16384u
+#define WSPI_CROWD_MEAN_BYTES 4096u
+
+WSPI_INLINE wspi_block *wspi_block_try_unshelve(wsp_pool *pool, size_t bytes) {
+    if (WSPI_LIKELY(!pool->heap.shelved_count) || bytes > WSPI_MAX_BYTES)
+        return NULL;
+    uint32_t index = wspi_heap_unshelve(&pool->heap, wspi_block_size(pool, bytes));
+    if (!index)
+        return NULL;
+    wspi_block_begin(pool, &pool->heap.blocks[index], bytes);
+    return &pool->heap.blocks[index];
+}
+
+WSPI_INLINE bool wspi_block_try_shelve(wsp_pool *pool, uint32_t *link) {
+    const wspi_block *block = &pool->heap.blocks[*link];
+    uint64_t live = pool->allocations - pool->frees;
+    if (WSPI_LIKELY(live < WSPI_CROWD) || pool->live_bytes / WSPI_CROWD_MEAN_BYTES >= live ||
+        block->kind != wspi_kind_of(pool, block->size) || !wspi_heap_shelve(&pool->heap, link))
+        return false;
+    wspi_count_free(pool, wspi_block_bytes(block));
+    return true;
+}
+
 typedef enum {
     WSPI_PASSING, /* an ordinary buffer */
     WSPI_STAYING, /* expected to outlive its step */

@@ -13,6 +13,8 @@ void wspi_pool_refresh(wsp_pool *pool) {
     bool alone = !pool->inspect && !pool->holds_active;
     pool->heap_only = alone && !wspi_learner_records(pool);
     pool->recording = alone && !pool->heap_only && !wspi_learner_has_tape(pool);
+    if (!pool->heap_only)
+        wspi_heap_clear_shelves(&pool->heap);
     wspi_follow_refresh(pool);
 }
 

@@ -130,7 +130,8 @@ wsp_status wspi_pool_free(wsp_pool *pool, void *ptr) {
     if (WSPI_LIKELY(pool->heap_only)) {
         uint32_t *link = wspi_heap_link(&pool->heap, (uintptr_t)ptr);
         if (WSPI_LIKELY(*link)) {
-            wspi_block_free(pool, link);
+            if (!wspi_block_try_shelve(pool, link))
+                wspi_block_free(pool, link);
             return WSP_OK;
         }
     }
@@ -151,12 +152,13 @@ static void *route_alloc(wsp_pool *pool, const wspi_request *request) {
 }
 
 WSPI_INLINE bool heap_try_alloc(wsp_pool *pool, size_t bytes, void **out) {
-    wspi_block *block = pool->heap_only && pool->allocations < pool->next_tick
-                            ? wspi_block_try_alloc(pool, bytes)
-                            : NULL;
-    if (block)
-        *out = (void *)block->address;
-    return block != NULL;
+    if (!pool->heap_only || pool->allocations >= pool->next_tick)
+        return false;
+    wspi_block *block = wspi_block_try_unshelve(pool, bytes);
+    if (!block && !(block = wspi_block_try_alloc(pool, bytes)))
+        return false;
+    *out = (void *)block->address;
+    return true;
 }
 
 void *wspi_pool_alloc(wsp_pool *pool, const wspi_request *request, uint32_t flags) {
@@ -321,6 +323,7 @@ wsp_status wsp_reserve(wsp_pool *pool, size_t bytes) {
         return WSPI_FAIL(WSP_E_OUT_OF_MEMORY, "cannot reserve %zu bytes: no device is that large",
                          bytes);
     size_t size = wspi_block_size(pool, bytes);
+    wspi_heap_clear_shelves(&pool->heap);
     for (size_t i = 0; i < pool->region_count; i++) {
         const wspi_block *blocks = pool->heap.blocks, *edge = &blocks[pool->regions[i].edge];
         for (const wspi_block *block = &blocks[edge->after];

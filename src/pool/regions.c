@@ -220,7 +220,8 @@ static wsp_status release_block_pages(wsp_pool *pool, release_job *job, uint32_t
 
 static wsp_status release_pages(wsp_pool *pool, release_job *job, wspi_kind kind) {
     size_t page = pool->device->ops.page_bytes;
-    size_t unit = job->which & WSPI_THOROUGHLY ? page : paging_unit(pool, kind, pool->held_bytes / 256);
+    size_t unit =
+        job->which & WSPI_THOROUGHLY ? page : paging_unit(pool, kind, pool->held_bytes / 256);
     uint32_t largest = wspi_heap_largest(&pool->heap, kind);
     if (!page || !largest)
         return WSP_OK;
@@ -270,6 +271,7 @@ static wsp_status release_regions(wsp_pool *pool, release_job *job) {
 static wsp_status release(wsp_pool *pool, release_job *job) {
     if (pool->keeps_memory)
         return WSP_OK;
+    wspi_heap_clear_shelves(&pool->heap);
     wsp_status status = WSP_OK;
     for (wspi_kind kind = WSPI_LARGE; kind < WSPI_KINDS && !status; kind++)
         if (job->which >> kind & 1)
@@ -367,8 +369,8 @@ size_t wspi_growth_bytes(wsp_pool *pool, wspi_kind kind, size_t size) {
 
 static wsp_status grow_in_place(wsp_pool *pool, wspi_kind kind, size_t size, bool exact,
                                 uint32_t *block) {
-    size_t unit =
-        exact ? pool->device->ops.page_bytes : paging_unit(pool, kind, pool->held_bytes / 64 + size / 64);
+    size_t unit = exact ? pool->device->ops.page_bytes
+                        : paging_unit(pool, kind, pool->held_bytes / 64 + size / 64);
     block_run run = cheapest_run(&pool->heap, kind, size);
     if (!run.first) {
         size_t least = wspi_round_up(size, unit);

@@ -245,6 +245,26 @@ TEST_EACH_WAY(a_program_with_no_pattern_gets_no_plan_and_bounded_records) {
     check_planned(model, &step, 2, marked);
 }
 
+TEST(waiting_for_a_plan_that_never_comes_costs_few_calls_on_paged_memory) {
+    size_t calls[2];
+    for (size_t learns = 0; learns < 2; learns++) {
+        counting_device counter = {.page_bytes = 64 * KIB};
+        shadow model = {counting_pool(&counter, learns ? 0 : WSP_POOL_NO_LEARNING),
+                        .counter = &counter};
+        uint64_t seed = 2;
+        for (size_t i = 1; i <= 30000; i++) {
+            size_t least = (size_t)64 << check_random(&seed) % 14;
+            size_t bytes = least + check_random(&seed) % least;
+            shadow_alloc(&model, check_random(&seed) % 200, bytes, 0);
+            if (i % 2000 == 0)
+                CHECK_OK(wsp_step(model.pool));
+        }
+        calls[learns] = counter.allocs + counter.frees;
+        shadow_finish(&model);
+    }
+    CHECK_LE(calls[1], calls[0] * 3 / 2);
+}
+
 TEST(learning_can_be_turned_off) {
     counting_device counter = {0};
     shadow model = {counting_pool(&counter, WSP_POOL_NO_LEARNING), .counter = &counter};
