@@ -78,3 +78,29 @@ TEST(many_pools_work_under_an_address_space_limit) {
     CHECK(waitpid(child, &status, 0) == child);
     CHECK_EQ(status, 0);
 }
+
+/* How far apart within a page two equal arrays lie, once a plan places them. */
+static size_t planned_offset_in_page(size_t limit_bytes) {
+    wsp_pool *pool = open_host_pool(0);
+    CHECK_OK(wsp_set_limit(pool, limit_bytes));
+    size_t offset = 0;
+    for (int step = 0; step < 10; step++) {
+        void *a = wsp_alloc(pool, 16 * MIB), *b = wsp_alloc(pool, 16 * MIB);
+        offset = ((uintptr_t)a - (uintptr_t)b) % (4 * KIB);
+        CHECK_OK(wsp_free(pool, a));
+        CHECK_OK(wsp_free(pool, b));
+        CHECK_OK(wsp_step(pool));
+    }
+    CHECK(stats_of(pool).plan_active);
+    CHECK_LE(stats_of(pool).held_bytes, 32 * MIB * 101 / 100);
+    CHECK_OK(wsp_pool_destroy(pool));
+    return offset;
+}
+
+TEST(a_plan_staggers_arrays_of_round_sizes_unless_there_is_a_limit) {
+    SKIP_UNDER_SANITIZER();
+    if (sizeof(void *) < 8)
+        SKIP("the host has pages only where addresses are plentiful");
+    CHECK(planned_offset_in_page(0) != 0);
+    CHECK_EQ(planned_offset_in_page(32 * MIB), 0);
+}

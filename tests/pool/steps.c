@@ -91,6 +91,27 @@ TEST_EACH_WAY(a_cache_that_grows_and_outlives_its_step_stays_off_the_plan) {
     check_held(model, model->counter->page_bytes ? 130 : 110);
 }
 
+TEST(a_large_growing_cache_is_mapped_in_huge_pages) {
+    counting_device counter = {.page_bytes = 64 * KIB};
+    shadow model = {counting_pool(&counter, 0), .counter = &counter};
+    program step = network(6, UNIT / 8, false);
+    size_t warm_bytes = 0, warm_calls = 0;
+    for (size_t token = 0; token < 90; token++) {
+        run_step(&model, &step, false);
+        for (size_t layer = 0; layer < 24; layer++) {
+            shadow_alloc(&model, 100 + 2 * layer + token % 2, (100 + token) * 8 * KIB, 0);
+            shadow_free(&model, 100 + 2 * layer + (token + 1) % 2);
+        }
+        CHECK_OK(wsp_step(model.pool));
+        if (token == 30)
+            warm_bytes = counter.held_bytes, warm_calls = counter.allocs;
+        if (token > 30)
+            CHECK_EQ((counter.held_bytes - warm_bytes) % (2 * MIB), 0);
+    }
+    CHECK_LE(warm_calls + 1, counter.allocs);
+    shadow_finish(&model);
+}
+
 TEST_EACH_WAY(changing_lengths_converge_on_a_plan_for_the_longest) {
     uint64_t seed = 5;
     for (size_t turn = 0; turn < 60; turn++) {

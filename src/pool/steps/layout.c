@@ -31,6 +31,7 @@ typedef struct {
     size_t alignment;   /* the largest of any slot */
     bool has_lasting;   /* some large slot is left to the heap */
     bool varies;        /* any slot does */
+    bool staggers;      /* slots get the gaps of stagger_of */
 
     span *spans; /* the gaps, then the top */
     size_t gap_count, span_capacity;
@@ -51,9 +52,25 @@ typedef struct {
 
 /* ---- Sizes ---- */
 
+/* Arrays of round sizes, laid end to end, meet in the same cache sets and memory banks, which
+ * slows a loop over several of them by 5 to 10%. A gap of 0.4% and 21 cache lines parts them.
+ * A slot that is live goes without, so that it can stay where it is. */
+static size_t stagger_of(const wspi_slot *slot) {
+    bool collides = slot->bytes >= 512 * WSPI_KIB && slot->bytes % 4096 == 0 && !slot->varies;
+    return collides && !slot->diverted ? wspi_round_down(slot->bytes / 256, 4096) + (size_t)21 * 64
+                                       : 0;
+}
+
+/* Only for the CPU, where memory is not tight, and if planning once more is a short pause. */
+static bool may_stagger(const wsp_pool *pool) {
+    return wspi_device_is_host_memory(pool->device) && pool->device->ops.page_bytes &&
+           !pool->reserved_bytes && !atomic_load(&pool->account->limit_bytes) &&
+           pool->learner->tape.slot_count <= 4096;
+}
+
 static size_t slot_size(const void *context, const wspi_slot *slot) {
     const layout_job *job = context;
-    size_t headroom = 0;
+    size_t headroom = job->staggers ? stagger_of(slot) : 0;
     if (slot->varies && job->frugality < 16)
         headroom =
             wspi_max(slot->bytes / 16 >> job->frugality / 4,
@@ -235,22 +252,35 @@ static size_t fill_items(layout_job *job, bool pin) {
     return pinned;
 }
 
-static bool place_items(layout_job *job) {
-    size_t count = add_walls(job);
+static bool plan_items(layout_job *job, size_t count) {
     int64_t period = job->pool->learner->tape.length;
     uint64_t bound = 0;
-    bool placed = fill_items(job, true) &&
-                  !wspi_plan_quick(job->items, count, period, &job->height, &bound) &&
-                  !wspi_plan_verify(job->items, count, period);
-    if (placed) {
-        uint64_t load = wspi_tape_load(&job->pool->learner->tape, slot_size, job, NULL);
-        uint64_t floor = job->spans[job->gap_count].offset;
-        if (job->height <= (load > floor ? load : floor) + load / 256)
-            return true;
-    }
-    fill_items(job, false);
     return !wspi_plan_quick(job->items, count, period, &job->height, &bound) &&
            !wspi_plan_verify(job->items, count, period);
+}
+
+/* Whether some live buffers can stay where they are, at next to no cost in height. */
+static bool place_around_live_buffers(layout_job *job, size_t count) {
+    if (!fill_items(job, true) || !plan_items(job, count))
+        return false;
+    uint64_t load = wspi_tape_load(&job->pool->learner->tape, slot_size, job, NULL);
+    uint64_t floor = job->spans[job->gap_count].offset;
+    return job->height <= (load > floor ? load : floor) + load / 256;
+}
+
+static bool place_items(layout_job *job) {
+    size_t count = add_walls(job);
+    if (place_around_live_buffers(job, count))
+        return true;
+    /* Staggered slots may not fit between them, and holding nothing twice matters more. */
+    if (job->staggers) {
+        job->staggers = false;
+        if (place_around_live_buffers(job, count))
+            return true;
+        job->staggers = true;
+    }
+    fill_items(job, false);
+    return plan_items(job, count);
 }
 
 static bool place_minor_items(layout_job *job) {
@@ -375,6 +405,7 @@ bool wspi_layout_make(wsp_pool *pool, wspi_layout *layout) {
         }
         job.planned++;
         job.varies |= slot->varies;
+        job.staggers |= stagger_of(slot) && may_stagger(pool);
         job.alignment = wspi_max(job.alignment, (size_t)1 << slot->alignment_log);
     }
     if (!choose_sizes(&job))
