@@ -206,7 +206,8 @@ static void measure_pause(job *run) {
 
 enum {
     MAX_THREADS = 2,
-    THREAD_PASSES = 100
+    THREAD_PASSES = 100,
+    THREAD_ROUNDS = 41
 };
 
 typedef struct {
@@ -231,29 +232,49 @@ static void *run_worker(void *argument) {
     return NULL;
 }
 
-static void measure_threads(job *run) {
-    for (unsigned count = 1; count <= MAX_THREADS; count++) {
-        pthread_barrier_t warm;
-        pthread_t threads[MAX_THREADS];
-        worker workers[MAX_THREADS];
-        pthread_barrier_init(&warm, NULL, count);
-        allocator_start(&run->with, NULL);
-        for (unsigned i = 0; i < count; i++) {
-            workers[i] = (worker){.run = run, .warm = &warm};
-            if (pthread_create(&threads[i], NULL, run_worker, &workers[i]))
-                die("cannot start a thread");
-        }
-        double start = INFINITY, end = 0;
-        for (unsigned i = 0; i < count; i++) {
-            pthread_join(threads[i], NULL);
-            start = fmin(start, workers[i].start);
-            end = fmax(end, workers[i].end);
-        }
-        allocator_stop(&run->with);
-        pthread_barrier_destroy(&warm);
-        double pairs = (double)run->work.warm_allocations * THREAD_PASSES * count;
-        print_figure(run->name, count == 1 ? "one" : "two", (end - start) / pairs);
+static double ns_per_pair_on_threads(job *run, unsigned count) {
+    pthread_barrier_t warm;
+    pthread_t threads[MAX_THREADS];
+    worker workers[MAX_THREADS];
+    pthread_barrier_init(&warm, NULL, count);
+    allocator_start(&run->with, NULL);
+    for (unsigned i = 0; i < count; i++) {
+        workers[i] = (worker){.run = run, .warm = &warm};
+        if (pthread_create(&threads[i], NULL, run_worker, &workers[i]))
+            die("cannot start a thread");
     }
+    double start = INFINITY, end = 0;
+    for (unsigned i = 0; i < count; i++) {
+        pthread_join(threads[i], NULL);
+        start = fmin(start, workers[i].start);
+        end = fmax(end, workers[i].end);
+    }
+    allocator_stop(&run->with);
+    pthread_barrier_destroy(&warm);
+    return (end - start) / ((double)run->work.warm_allocations * THREAD_PASSES * count);
+}
+
+typedef struct {
+    double one, two;
+} thread_round;
+
+static int by_gain(const void *a, const void *b) {
+    const thread_round *left = a, *right = b;
+    double difference = left->one / left->two - right->one / right->two;
+    return (difference > 0) - (difference < 0);
+}
+
+/* A virtual core's speed can halve from one second to the next, so only neighbouring runs compare.
+ */
+static void measure_threads(job *run) {
+    thread_round rounds[THREAD_ROUNDS];
+    for (size_t i = 0; i < THREAD_ROUNDS; i++) {
+        rounds[i].one = ns_per_pair_on_threads(run, 1);
+        rounds[i].two = ns_per_pair_on_threads(run, 2);
+    }
+    qsort(rounds, THREAD_ROUNDS, sizeof *rounds, by_gain);
+    print_figure(run->name, "one", rounds[THREAD_ROUNDS / 2].one);
+    print_figure(run->name, "two", rounds[THREAD_ROUNDS / 2].two);
 }
 
 static void describe(job *run) {

@@ -256,7 +256,7 @@ def pause(run: Runner) -> str:
 
 def threads(run: Runner) -> str:
     everyone = [run.shared_unmarked, run.empty]
-    figures = run.measure("threads", everyone, ["decode"], run.rounds)
+    figures = run.measure("threads", everyone, ["decode"])
     rates = {
         column: [1e3 / figures[column, "decode", count] for count in ("one", "two")]
         for column in titles(everyone)
