@@ -56,14 +56,16 @@ WSPI_INLINE void wspi_block_free(wsp_pool *pool, uint32_t *link) {
 #define WSPI_CROWD 16384u
 #define WSPI_CROWD_MEAN_BYTES 4096u
 
-WSPI_INLINE wspi_block *wspi_block_try_unshelve(wsp_pool *pool, size_t bytes) {
+WSPI_INLINE bool wspi_block_try_unshelve(wsp_pool *pool, size_t bytes, void **out) {
     if (WSPI_LIKELY(!pool->heap.shelved_count) || bytes > WSPI_MAX_BYTES)
-        return NULL;
+        return false;
     uint32_t index = wspi_heap_unshelve(&pool->heap, wspi_block_size(pool, bytes));
     if (!index)
-        return NULL;
-    wspi_block_begin(pool, &pool->heap.blocks[index], bytes);
-    return &pool->heap.blocks[index];
+        return false;
+    wspi_block *block = &pool->heap.blocks[index];
+    wspi_block_begin(pool, block, bytes);
+    *out = (void *)block->address;
+    return true;
 }
 
 WSPI_INLINE bool wspi_block_try_shelve(wsp_pool *pool, uint32_t *link) {

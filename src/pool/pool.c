@@ -154,8 +154,10 @@ static void *route_alloc(wsp_pool *pool, const wspi_request *request) {
 WSPI_INLINE bool heap_try_alloc(wsp_pool *pool, size_t bytes, void **out) {
     if (!pool->heap_only || pool->allocations >= pool->next_tick)
         return false;
-    wspi_block *block = wspi_block_try_unshelve(pool, bytes);
-    if (!block && !(block = wspi_block_try_alloc(pool, bytes)))
+    if (wspi_block_try_unshelve(pool, bytes, out))
+        return true;
+    wspi_block *block = wspi_block_try_alloc(pool, bytes);
+    if (!block)
         return false;
     *out = (void *)block->address;
     return true;
