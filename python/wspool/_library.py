@@ -2,7 +2,7 @@
 
 import ctypes
 import os
-from ctypes import c_char_p, c_int, c_size_t, c_uint32, c_uint64, c_void_p
+from ctypes import c_bool, c_char_p, c_int, c_size_t, c_uint32, c_uint64, c_void_p
 from typing import NamedTuple
 
 from . import _native
@@ -12,7 +12,7 @@ PREFIX = os.path.dirname(_native.__file__)
 COMMAND = os.path.join(PREFIX, "bin", "wspool")
 
 # Symbols are looked up through the extension, so they are from the very library that it uses.
-lib = native = ctypes.CDLL(_native.__file__)
+lib = ctypes.CDLL(_native.__file__)
 
 ZEROED = 0x1
 NO_LEARNING = 0x1
@@ -85,7 +85,12 @@ _declare("wsp_shared_set_limit", c_int, c_void_p, c_size_t)
 _declare("wsp_shared_stats", c_int, c_void_p, c_void_p)
 _declare("wsp_shared_save_plan", c_int, c_void_p, c_char_p)
 _declare("wsp_shared_load_plan", c_int, c_void_p, c_char_p, c_void_p)
+_declare("wsp_shared_forget_stream", c_int, c_void_p, c_void_p)
+_declare("wsp_shared_capture_begin", c_int, c_void_p, c_void_p, c_void_p)
 _declare("wspy_alloc", c_void_p, c_void_p, c_size_t, c_void_p, c_uint32)
+_declare("wspy_cupy_served", c_uint64)
+_declare("wspy_tvm_switch", None, c_bool, c_void_p, c_void_p, c_void_p)
+_declare("wspy_tvm_served", ctypes.c_ulonglong)
 
 
 def last_error() -> Exception:

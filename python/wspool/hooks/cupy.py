@@ -32,10 +32,9 @@ def _keep_stream(stream: Any) -> None:
         if len(_streams) >= _MAX_STREAMS:
             handle = next(h for h in _streams if h > _LAST_BUILT_IN_STREAM and h not in _captures)
             for name, pool in _process.pools.items():
-                if name.startswith(f"{_kind()}:"):
-                    arguments = ctypes.c_void_p(pool.handle), ctypes.c_void_p(handle)
-                    if lib.wsp_shared_forget_stream(*arguments) != 0:
-                        break  # as during a capture; the next new stream tries again
+                ours = name.startswith(f"{_kind()}:")
+                if ours and lib.wsp_shared_forget_stream(pool.handle, handle) != 0:
+                    break  # as during a capture; the next new stream tries again
             else:
                 del _streams[handle]
         _streams[stream.ptr] = stream
@@ -78,8 +77,7 @@ def _watch_captures(stream_type: Any) -> None:
         index = self.device_id if self.device_id >= 0 else sys.modules["cupy"].cuda.get_device_id()
         pool, memory = _process.pool(f"{_kind()}:{index}"), ctypes.c_void_p()
         _keep_stream(self)
-        arguments = ctypes.c_void_p(pool.handle), ctypes.c_void_p(self.ptr), ctypes.byref(memory)
-        check(lib.wsp_shared_capture_begin(*arguments))
+        check(lib.wsp_shared_capture_begin(pool.handle, self.ptr, ctypes.byref(memory)))
         _captures[self.ptr] = memory
         try:
             return begin(self, *args, **options)
@@ -131,5 +129,4 @@ def uninstall() -> None:
 
 
 def served() -> int:
-    lib.wspy_cupy_served.restype = ctypes.c_uint64
     return int(lib.wspy_cupy_served())

@@ -2,17 +2,13 @@
 
 import ctypes
 import importlib
-from ctypes import c_bool, c_char_p, c_void_p
+from ctypes import c_char_p, c_void_p
 
 from .. import _process
 from .._errors import HookError
-from .._library import native
+from .._library import lib
 
 _NAMES = ("TVMBackendAllocWorkspace", "TVMBackendFreeWorkspace")
-
-native.wspy_tvm_switch.argtypes = (c_bool, c_void_p, c_void_p, c_void_p)
-native.wspy_tvm_switch.restype = None
-native.wspy_tvm_served.restype = ctypes.c_ulonglong
 
 
 def _switch(on: bool) -> None:
@@ -23,9 +19,9 @@ def _switch(on: bool) -> None:
         raise_error = runtime.TVMFFIErrorSetRaisedFromCStr
     except (AttributeError, ImportError, OSError, RuntimeError) as error:
         raise HookError(f"this TVM is not built on tvm-ffi as expected: {error}") from error
-    native.wspy_tvm_switch(on, *own, raise_error)
+    lib.wspy_tvm_switch(on, *own, raise_error)
     register.argtypes = (c_char_p, c_void_p)
-    functions = (native.wspy_tvm_alloc, native.wspy_tvm_free) if on else own
+    functions = (lib.wspy_tvm_alloc, lib.wspy_tvm_free) if on else own
     for name, function in zip(_NAMES, functions, strict=True):
         if register(f"__{name}".encode(), function) != 0:
             raise HookError(f"TVM refused to register {name}")
@@ -42,4 +38,4 @@ def uninstall() -> None:
 
 
 def served() -> int:
-    return int(native.wspy_tvm_served())
+    return int(lib.wspy_tvm_served())
