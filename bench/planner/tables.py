@@ -9,8 +9,10 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
+
+from sections import table
 
 CAPACITY = 1_048_576
 NO_WASTE = "ABCEFGHIK"
@@ -40,12 +42,6 @@ def supermalloc(path: Path, limit: float) -> tuple[int, float]:
     return max(b.offset + b.size for b in placed), time.perf_counter() - start
 
 
-def print_table(header: list[str], rows: Iterable[list[str]]) -> None:
-    for row in [header, ["---"] + ["--:"] * (len(header) - 1), *rows]:
-        print("| " + " | ".join(row) + " |")
-    print()
-
-
 def verdict(met: bool) -> str:
     return "met" if met else "**missed**"
 
@@ -69,9 +65,8 @@ def minimalloc(wspool: str, data: Path) -> None:
         "Heights on MiniMalloc's challenging problems, with a 5-second limit. wspool has one"
         f" thread and SuperMalloc (OmniMalloc 1.0.0) has {PEER_THREADS}.\n"
     )
-    print_table(
-        ["problem", "buffers", "lower bound", "quick mode", "search", "s", "SuperMalloc", "s"], rows
-    )
+    header = ["problem", "buffers", "lower bound", "quick mode", "search", "s", "SuperMalloc", "s"]
+    print(table(header, rows))
     print(f"- Highest: {highest:,}. Target {CAPACITY:,}: {verdict(highest <= CAPACITY)}.")
     against = (
         f"against SuperMalloc's {theirs:.2f} s. Target, no waste in less time:"
@@ -95,7 +90,7 @@ def idealloc(wspool: str, data: Path) -> None:
             + [f"{best['ratio']:.5f}", f"{best['seconds']:.2f}"]
         )
     print("Height ÷ lower bound on idealloc's whole models, with a 10-second limit.\n")
-    print_table(["model", "buffers", "quick mode", "ms", "search", "s"], rows)
+    print(table(["model", "buffers", "quick mode", "ms", "search", "s"], rows))
     print(f"- Worst: {worst:.5f}. Target 1.01: {verdict(worst <= 1.01)}.\n")
 
 
@@ -147,7 +142,7 @@ def scaling(wspool: str, _data: Path) -> None:
         "Quick mode with its verifier, on five random problems of each shape and size: the mean"
         " time, and the worst height ÷ lower bound. Small problems get more passes.\n"
     )
-    print_table(["shape", "1,000 buffers", "10,000", "100,000"], rows)
+    print(table(["shape", "1,000 buffers", "10,000", "100,000"], rows))
     print(f"- Slowest at 100,000: {slowest:.2f} s. Target 1 s: {verdict(slowest <= 1)}.")
     print(
         f"- Ten times the buffers costs at most {steepest:.1f} times as much."
@@ -156,7 +151,7 @@ def scaling(wspool: str, _data: Path) -> None:
 
 
 def main() -> None:
-    tables = {table.__name__: table for table in (minimalloc, idealloc, scaling)}
+    tables = {each.__name__: each for each in (minimalloc, idealloc, scaling)}
     wspool, data, *names = sys.argv[1:]
     for name in names or tables:
         tables[name](wspool, Path(data))
