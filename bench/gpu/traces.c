@@ -128,8 +128,9 @@ static figures replay(const wsp_trace_view *trace, allocator kind, bool watch_me
         } else if (kind == WSPOOL) {
             wsp_step(self.pool);
         }
-        if (watch_memory && i >= warm && held_bytes(&self) > result.held_bytes)
-            result.held_bytes = held_bytes(&self);
+        uint64_t held = watch_memory && i >= warm ? held_bytes(&self) : 0;
+        if (held > result.held_bytes)
+            result.held_bytes = held;
         if (kind == MALLOC && seconds() - start > CUDA_MALLOC_SECONDS)
             break;
     }
