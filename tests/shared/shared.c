@@ -228,12 +228,20 @@ TEST(the_out_of_memory_callback_runs_with_no_lock_held) {
 
 static pthread_key_t late_key;
 
-/* Runs in two rounds of destructors, so at least once after the library's own. */
+/* The library's destructor runs a round after the last of these, and ThreadSanitizer crashes on
+ * any code in a fourth round. */
+#ifdef __SANITIZE_THREAD__
+#define DESTRUCTOR_ROUNDS 2
+#else
+#define DESTRUCTOR_ROUNDS 3
+#endif
+
+/* Runs in several rounds of destructors, so also after the library's own. */
 static void free_at_thread_exit(void *user) {
     collector *gc = user;
     collect(gc);
     warm_up(gc->shared);
-    if (++gc->calls < 2) {
+    if (++gc->calls < DESTRUCTOR_ROUNDS) {
         gc->garbage = take_10_mib(gc->shared);
         pthread_setspecific(late_key, gc);
     }
@@ -251,7 +259,7 @@ TEST(a_thread_exit_destructor_may_free_and_allocate) {
     collector gc = {.shared = host_shared()};
     CHECK_EQ(pthread_key_create(&late_key, free_at_thread_exit), 0);
     on_new_thread(leave_garbage, &gc);
-    CHECK_EQ(gc.calls, 2);
+    CHECK_EQ(gc.calls, DESTRUCTOR_ROUNDS);
     CHECK_EQ(shared_stats(gc.shared).live_buffers, 0);
     CHECK_OK(wsp_shared_destroy(gc.shared));
 }
