@@ -40,12 +40,7 @@ static void for_each_pair(void (*body)(void)) {
         SKIP("no device opens");
 }
 
-#define CONFORMS(name)                                                                             \
-    static void name##_body(void);                                                                 \
-    TEST(name) {                                                                                   \
-        for_each_pair(name##_body);                                                                \
-    }                                                                                              \
-    static void name##_body(void)
+#define CONFORMS(name) TEST_THROUGH(for_each_pair, name, (void))
 
 typedef struct {
     char *ptr;

@@ -47,8 +47,7 @@ static wsp_status release(void *self, wsp_status status) {
 
 static void *pool_open(wsp_device *(*open_device)(void), wsp_device **device) {
     state *self = new_state();
-    CHECK_OK(wsp_pool_create(*device = open_device(), NULL, &self->pool));
-    wsp_device_close(*device);
+    self->pool = pool_owning(*device = open_device(), NULL);
     return self;
 }
 static wsp_status pool_close(void *self) {
@@ -93,10 +92,8 @@ static void *shared_alloc(void *self, size_t bytes) {
 static wsp_status shared_free(void *self, void *ptr) {
     return wsp_shared_free(of(self)->shared, ptr);
 }
-static wsp_stats shared_stats(void *self) {
-    wsp_stats stats = {.struct_size = sizeof stats};
-    CHECK_OK(wsp_shared_stats(of(self)->shared, &stats));
-    return stats;
+static wsp_stats shared_totals(void *self) {
+    return shared_stats(of(self)->shared);
 }
 static void *shared_alloc_with(void *self, size_t bytes, size_t alignment, uint32_t flags) {
     return wsp_shared_alloc_with(of(self)->shared, bytes, NULL, alignment, flags, NULL);
@@ -253,7 +250,7 @@ const interface interfaces[] = {
     {"pool", ANY_ORDER, WSP_E_UNKNOWN_POINTER, pool_open, pool_close, pool_alloc, pool_free,
      pool_stats, pool_alloc_with, true, true, pool_resize, pool_trim, pool_set_limit},
     {"shared", ANY_ORDER, WSP_E_UNKNOWN_POINTER, shared_open, shared_close, shared_alloc,
-     shared_free, shared_stats, shared_alloc_with, true, true, shared_resize, shared_trim,
+     shared_free, shared_totals, shared_alloc_with, true, true, shared_resize, shared_trim,
      shared_set_limit},
     {"scratch", ONE_AT_A_TIME, WSP_OK, scratch_open, scratch_close, scratch_alloc, scratch_free,
      pool_stats, .trim = scratch_trim, .set_limit = pool_set_limit},

@@ -1,10 +1,10 @@
 /* Drivers across threads, forks and the end of the process. */
+#include "child.h"
 #include "vendors.h"
 
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 static wsp_shared *shared;
@@ -14,12 +14,6 @@ static void in_thread(void *(*run)(void *)) {
     pthread_t thread;
     CHECK_OK(pthread_create(&thread, NULL, run, NULL));
     CHECK_OK(pthread_join(thread, NULL));
-}
-
-static void check_exits_cleanly(pid_t child) {
-    int status = -1;
-    CHECK_EQ(waitpid(child, &status, 0), child);
-    CHECK_EQ(status, 0);
 }
 
 /* ---- Teardown ---- */

@@ -17,12 +17,7 @@ static const char *kind;
 static fake_driver *fake;
 
 /* The body runs for each vendor, and must leave the driver with nothing allocated. */
-#define ON_EACH_DRIVER(name)                                                                       \
-    static void name##_body(void);                                                                 \
-    TEST(name) {                                                                                   \
-        on_each_driver(name##_body);                                                               \
-    }                                                                                              \
-    static void name##_body(void)
+#define ON_EACH_DRIVER(name) TEST_THROUGH(on_each_driver, name, (void))
 
 static inline void on_each_driver(void (*body)(void)) {
     for (size_t i = 0; i < sizeof vendors / sizeof *vendors; i++) {
@@ -49,12 +44,9 @@ static inline wsp_status try_open(int index, wsp_device **out) {
 /* Each of these holds the only reference to its device. */
 static inline wsp_pool *pool_on(int index, void *stream) {
     wsp_device *device = NULL;
-    wsp_pool *pool = NULL;
     wsp_pool_options options = {.struct_size = sizeof options, .stream = stream};
     CHECK_OK(try_open(index, &device));
-    CHECK_OK(wsp_pool_create(device, &options, &pool));
-    wsp_device_close(device);
-    return pool;
+    return pool_owning(device, &options);
 }
 
 static inline wsp_shared *shared_on(int index) {

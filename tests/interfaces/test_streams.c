@@ -1,10 +1,10 @@
 /* Scratch and the tensor cache on a device whose work runs later. The device fails the test on
  * any early reuse or free, and on any call that a capture forbids. */
 #include "async_device.h"
+#include "child.h"
 #include "counting_device.h"
 
 #include <stdlib.h>
-#include <sys/wait.h>
 #include <unistd.h>
 #include <wspool/scratch.h>
 #include <wspool/streams.h>
@@ -21,8 +21,7 @@ static void start(async_device settings) {
     wsp_device *device = async_device_open(&gpu);
     stream = async_stream(&gpu);
     wsp_pool_options options = {.struct_size = sizeof options, .stream = stream};
-    CHECK_OK(wsp_pool_create(device, &options, &pool));
-    wsp_device_close(device);
+    pool = pool_owning(device, &options);
     CHECK_OK(wsp_scratch_create(pool, 0, &scratch));
 }
 
@@ -31,17 +30,11 @@ static void finish(void) {
     CHECK_OK(wsp_pool_destroy(pool));
 }
 
-static wsp_scratch_info info(void) {
-    wsp_scratch_info result = {.struct_size = sizeof result};
-    CHECK_OK(wsp_scratch_stats(scratch, &result));
-    return result;
-}
-
 static void *run_operator(size_t bytes) {
     static uint64_t buffer;
-    uint64_t grows = info().grows;
+    uint64_t grows = scratch_stats(scratch).grows;
     void *ptr = wsp_scratch_get(scratch, bytes);
-    if (info().grows != grows)
+    if (scratch_stats(scratch).grows != grows)
         buffer = ++buffers;
     if (ptr)
         async_kernel(&gpu, stream, ptr, bytes, buffer);
@@ -63,10 +56,11 @@ TEST(an_outgrown_buffer_is_reclaimed_when_its_fence_passes_and_not_before) {
     start((async_device){.stalled = true});
     CHECK(run_operator(MIB) && run_operator(4 * MIB) && run_operator(16 * MIB));
     CHECK(run_operator(1));
-    CHECK(info().retained_buffers == 2 && stats_of(pool).live_buffers == 3 && gpu.waits == 0);
+    CHECK(scratch_stats(scratch).retained_buffers == 2 && stats_of(pool).live_buffers == 3 &&
+          gpu.waits == 0);
     async_finish(&gpu);
     CHECK(run_operator(1));
-    CHECK(info().retained_buffers == 0 && stats_of(pool).live_buffers == 1);
+    CHECK(scratch_stats(scratch).retained_buffers == 0 && stats_of(pool).live_buffers == 1);
 
     size_t calls = gpu.calls;
     for (size_t i = 0; i < 1000; i++)
@@ -96,7 +90,7 @@ TEST(growing_and_trimming_with_work_queued_never_frees_early) {
 TEST(a_scratch_waits_for_its_outgrown_buffers_before_it_runs_out_of_memory) {
     start((async_device){.stalled = true, .capacity_bytes = 100 * MIB});
     CHECK(run_operator(20 * MIB) && run_operator(40 * MIB) && run_operator(56 * MIB));
-    CHECK(info().current_bytes == 56 * MIB && gpu.waits > 0);
+    CHECK(scratch_stats(scratch).current_bytes == 56 * MIB && gpu.waits > 0);
     finish();
 }
 
@@ -113,7 +107,7 @@ TEST(any_driver_call_may_fail_under_a_scratch) {
             async_finish(&gpu);
             CHECK(run_operator(1));
         }
-        CHECK_EQ(info().retained_buffers, 0);
+        CHECK_EQ(scratch_stats(scratch).retained_buffers, 0);
         size_t calls = gpu.fallible_calls;
         finish();
         gpu.fallible_calls = calls;
@@ -151,7 +145,7 @@ TEST(a_buffer_handed_out_in_a_capture_outlives_growth_clear_and_trim) {
 
         CHECK(run_operator(32 * MIB));
         async_finish(&gpu);
-        CHECK(run_operator(1) && info().retained_buffers == 0);
+        CHECK(run_operator(1) && scratch_stats(scratch).retained_buffers == 0);
         run_other_work(MIB);
         run_other_work(5 * MIB);
         CHECK_OK(wsp_scratch_clear(scratch));
@@ -238,7 +232,5 @@ TEST(a_scratch_is_destroyed_in_an_exit_handler_without_a_driver_call) {
         CHECK(run_operator(MIB) && run_operator(4 * MIB));
         exit(1);
     }
-    int status;
-    CHECK(waitpid(child, &status, 0) == child);
-    CHECK_EQ(status, 0);
+    check_exits_cleanly(child);
 }

@@ -12,11 +12,8 @@ static wsp_pool *open_pool(async_device settings, wsp_pool_options options) {
     gpu = settings;
     gpu.stalled = true;
     options.struct_size = sizeof options;
-    wsp_pool *pool = NULL;
     wsp_device *device = async_device_open(&gpu);
-    CHECK_OK(wsp_pool_create(device, &options, &pool));
-    wsp_device_close(device);
-    return pool;
+    return pool_owning(device, &options);
 }
 
 static wsp_pool *open_plain_pool(void) {

@@ -77,15 +77,12 @@ static void heap_free(void *context, void *ptr, size_t bytes) {
 
 static wsp_pool *pool_on_the_heap(wsp_device_ops ops) {
     wsp_device *device = NULL;
-    wsp_pool *pool = NULL;
     ops.struct_size = sizeof ops;
     ops.alloc = heap_alloc;
     ops.free = heap_free;
     ops.flags = WSP_DEVICE_HOST_MEMORY;
     CHECK_OK(wsp_device_custom(&ops, &device));
-    CHECK_OK(wsp_pool_create(device, NULL, &pool));
-    wsp_device_close(device);
-    return pool;
+    return pool_owning(device, NULL);
 }
 
 TEST(a_custom_device_of_host_memory_is_watched_too) {

@@ -1,10 +1,10 @@
 /* Page faults and address space on the host. */
+#include "child.h"
 #include "counting_device.h"
 #include "host_pool.h"
 
 #include <stdlib.h>
 #include <sys/resource.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
@@ -74,9 +74,7 @@ TEST(many_pools_work_under_an_address_space_limit) {
         /* The rest is still the program's, and exit with live buffers is fine. */
         exit(malloc(512 * MIB) == NULL); // NOLINT(clang-analyzer-unix.Malloc)
     }
-    int status = -1;
-    CHECK(waitpid(child, &status, 0) == child);
-    CHECK_EQ(status, 0);
+    check_exits_cleanly(child);
 }
 
 /* How far apart within a page two equal arrays lie, once a plan places them. */

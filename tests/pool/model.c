@@ -48,8 +48,7 @@ TEST(random_programs_find_their_data_intact_on_the_host) {
         wsp_device *host = NULL;
         shadow model = {0};
         CHECK_OK(wsp_device_open("host-small-pages", &host));
-        CHECK_OK(wsp_pool_create(host, NULL, &model.pool));
-        wsp_device_close(host);
+        model.pool = pool_owning(host, NULL);
         run_program(&model, seed, 300);
         shadow_finish(&model);
     }

@@ -158,9 +158,7 @@ TEST(the_out_of_memory_callback_can_free_buffers) {
     collector state = {0};
     wsp_pool_options options = {sizeof options, .limit_bytes = 4 * MIB, .on_out_of_memory = collect,
                                 .user = &state};
-    wsp_device *device = counting_device_open(&counter);
-    CHECK_OK(wsp_pool_create(device, &options, &state.pool));
-    wsp_device_close(device);
+    state.pool = pool_owning(counting_device_open(&counter), &options);
     state.garbage = wsp_alloc(state.pool, 3 * MIB);
     void *kept = wsp_alloc(state.pool, 3 * MIB);
     CHECK(kept && state.calls == 1);

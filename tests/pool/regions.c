@@ -14,11 +14,7 @@ static void each_device(void (*body)(wsp_pool *, counting_device *)) {
 }
 
 #define TEST_EACH_DEVICE(name)                                                                     \
-    static void name##_body(wsp_pool *pool, counting_device *counter);                             \
-    TEST(name) {                                                                                   \
-        each_device(name##_body);                                                                  \
-    }                                                                                              \
-    static void name##_body(wsp_pool *pool, counting_device *counter)
+    TEST_THROUGH(each_device, name, (wsp_pool * pool, counting_device * counter))
 
 static void take_and_free(wsp_pool *pool, size_t bytes) {
     void *ptr = wsp_alloc(pool, bytes);

@@ -17,12 +17,7 @@ static void each_way(void (*body)(shadow *model, bool marked)) {
     }
 }
 
-#define TEST_EACH_WAY(name)                                                                        \
-    static void name##_body(shadow *model, bool marked);                                           \
-    TEST(name) {                                                                                   \
-        each_way(name##_body);                                                                     \
-    }                                                                                              \
-    static void name##_body(shadow *model, bool marked)
+#define TEST_EACH_WAY(name) TEST_THROUGH(each_way, name, (shadow * model, bool marked))
 
 static void check_held(const shadow *model, size_t percent_of_peak) {
     wsp_stats stats = stats_of(model->pool);
@@ -359,11 +354,8 @@ static void give_memory(void *context, void *ptr, size_t bytes) {
 static wsp_pool *malloc_pool(void) {
     wsp_device_ops ops = {.struct_size = sizeof ops, .alloc = take_memory, .free = give_memory};
     wsp_device *device = NULL;
-    wsp_pool *pool = NULL;
     CHECK_OK(wsp_device_custom(&ops, &device));
-    CHECK_OK(wsp_pool_create(device, NULL, &pool));
-    wsp_device_close(device);
-    return pool;
+    return pool_owning(device, NULL);
 }
 
 TEST(no_departure_at_any_position_damages_a_buffer_and_the_plan_returns) {

@@ -18,12 +18,6 @@ static void finish(void) {
     CHECK_OK(wsp_pool_destroy(pool));
 }
 
-static wsp_scratch_info info(void) {
-    wsp_scratch_info result = {.struct_size = sizeof result};
-    CHECK_OK(wsp_scratch_stats(scratch, &result));
-    return result;
-}
-
 TEST(zero_bytes_gives_null_and_takes_nothing) {
     start(0);
     CHECK(!wsp_scratch_get(scratch, 0));
@@ -37,7 +31,7 @@ TEST(requests_that_fit_share_one_buffer) {
     start(0);
     void *first = wsp_scratch_get(scratch, 4096);
     CHECK(first && wsp_scratch_get(scratch, 1) == first && wsp_scratch_get(scratch, 4096) == first);
-    CHECK_EQ(info().current_bytes, 4096);
+    CHECK_EQ(scratch_stats(scratch).current_bytes, 4096);
     CHECK_EQ(stats_of(pool).allocations, 1);
     finish();
 }
@@ -46,9 +40,9 @@ TEST(the_retained_count_is_exact_from_the_first_growth) {
     start(0);
     for (size_t i = 0; i < 20; i++) {
         CHECK(wsp_scratch_get(scratch, (size_t)64 << i));
-        CHECK_EQ(info().grows, i + 1);
-        CHECK_EQ(info().retained_buffers, i);
-        CHECK_EQ(info().retained_bytes, ((size_t)64 << i) - 64);
+        CHECK_EQ(scratch_stats(scratch).grows, i + 1);
+        CHECK_EQ(scratch_stats(scratch).retained_buffers, i);
+        CHECK_EQ(scratch_stats(scratch).retained_bytes, ((size_t)64 << i) - 64);
     }
     finish();
 }
@@ -62,7 +56,7 @@ TEST(an_outgrown_buffer_stays_live_until_reset_after_sync) {
     CHECK_OK(wsp_buffer_size(pool, old, &bytes));
     CHECK_OK(wsp_scratch_reset_after_sync(scratch));
     CHECK_EQ(wsp_buffer_size(pool, old, &bytes), WSP_E_UNKNOWN_POINTER);
-    CHECK_EQ(info().retained_buffers, 0);
+    CHECK_EQ(scratch_stats(scratch).retained_buffers, 0);
     CHECK(wsp_scratch_get(scratch, 3 * MIB) == grown);
     finish();
 }
@@ -72,9 +66,11 @@ TEST(clear_gives_everything_back_and_the_scratch_starts_again) {
     CHECK(wsp_scratch_get(scratch, KIB) && wsp_scratch_get(scratch, MIB));
     CHECK_OK(wsp_scratch_clear(scratch));
     CHECK_EQ(stats_of(pool).live_buffers, 0);
-    CHECK_EQ(info().current_bytes + info().grows + info().retained_buffers, 0);
+    CHECK_EQ(scratch_stats(scratch).current_bytes + scratch_stats(scratch).grows +
+                 scratch_stats(scratch).retained_buffers,
+             0);
     CHECK(counting_device_holds(&counter, wsp_scratch_get(scratch, 10), 10));
-    CHECK_EQ(info().current_bytes, 10);
+    CHECK_EQ(scratch_stats(scratch).current_bytes, 10);
     finish();
 }
 
@@ -85,7 +81,7 @@ TEST(growing_to_1000_mib_in_steps_of_1_holds_under_4_gib) {
     for (size_t mib = 1; mib <= 1000; mib++)
         CHECK(counting_device_holds(&counter, wsp_scratch_get(scratch, mib * MIB), mib * MIB));
     CHECK_LE(counter.peak_held_bytes, (uint64_t)4 * GIB - 1);
-    CHECK_EQ(info().grows, 11);
+    CHECK_EQ(scratch_stats(scratch).grows, 11);
     finish();
 }
 
@@ -109,10 +105,10 @@ TEST(growth_is_exact_when_doubling_does_not_fit) {
     CHECK(wsp_scratch_get(scratch, 40 * MIB));
     void *grown = wsp_scratch_get(scratch, 50 * MIB);
     CHECK(grown);
-    CHECK_EQ(info().current_bytes, 50 * MIB);
+    CHECK_EQ(scratch_stats(scratch).current_bytes, 50 * MIB);
     CHECK_NULL(wsp_scratch_get(scratch, 200 * MIB), WSP_E_OUT_OF_MEMORY, "200.0 MiB");
     CHECK(wsp_scratch_get(scratch, 50 * MIB) == grown);
-    CHECK_EQ(info().retained_buffers, 1);
+    CHECK_EQ(scratch_stats(scratch).retained_buffers, 1);
     finish();
 }
 

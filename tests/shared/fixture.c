@@ -18,12 +18,6 @@ wsp_shared *host_shared(void) {
     return shared_on(device, 0);
 }
 
-wsp_stats shared_stats(wsp_shared *shared) {
-    wsp_stats stats = {.struct_size = sizeof stats};
-    CHECK_OK(wsp_shared_stats(shared, &stats));
-    return stats;
-}
-
 void *take_and_free(wsp_shared *shared, size_t bytes, void *stream) {
     void *ptr = wsp_shared_alloc(shared, bytes, stream);
     CHECK(ptr);

@@ -10,7 +10,6 @@
 /* Takes over the caller's reference to the device. */
 wsp_shared *shared_on(wsp_device *device, size_t limit_bytes);
 wsp_shared *host_shared(void);
-wsp_stats shared_stats(wsp_shared *shared);
 
 /* Takes a buffer, which must succeed, and frees it. Returns where it was. */
 void *take_and_free(wsp_shared *shared, size_t bytes, void *stream);

@@ -1,10 +1,10 @@
 /* Fork, and exit. Each test ends in a child process, whose status is the result. */
+#include "child.h"
 #include "fixture.h"
 
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 static async_device gpu;
@@ -20,9 +20,7 @@ static void in_child(void (*run)(void)) {
         run();
         _Exit(0);
     }
-    int status = -1;
-    CHECK_EQ(waitpid(child, &status, 0), child);
-    CHECK_EQ(status, 0);
+    check_exits_cleanly(child);
 }
 
 static void *allocate_until_stopped(void *seed_address) {

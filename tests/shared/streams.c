@@ -11,10 +11,7 @@ static wsp_pool *pool_on(async_device *gpu, size_t limit_bytes) {
     pool_stream = async_stream(gpu);
     wsp_pool_options options = {
         .struct_size = sizeof options, .limit_bytes = limit_bytes, .stream = pool_stream};
-    wsp_pool *pool = NULL;
-    CHECK_OK(wsp_pool_create(device, &options, &pool));
-    wsp_device_close(device);
-    return pool;
+    return pool_owning(device, &options);
 }
 
 TEST(memory_is_reused_at_once_on_its_own_stream_and_not_on_another) {

@@ -32,6 +32,14 @@ uint64_t check_random(uint64_t *seed);
     }                                                                                              \
     static void name(void)
 
+/* A test whose body takes `parameters`, and is handed to `runner` to be run in each setting. */
+#define TEST_THROUGH(runner, name, parameters)                                                     \
+    static void name##_body parameters;                                                            \
+    TEST(name) {                                                                                   \
+        runner(name##_body);                                                                       \
+    }                                                                                              \
+    static void name##_body parameters
+
 #define SKIP(reason)                                                                               \
     do {                                                                                           \
         check_skip(reason);                                                                        \

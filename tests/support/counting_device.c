@@ -181,16 +181,6 @@ bool counting_device_holds(counting_device *counter, const void *ptr, size_t byt
 }
 
 wsp_pool *counting_pool(counting_device *counter, uint32_t flags) {
-    wsp_device *device = counting_device_open(counter);
     wsp_pool_options options = {.struct_size = sizeof options, .flags = flags};
-    wsp_pool *pool = NULL;
-    CHECK_OK(wsp_pool_create(device, &options, &pool));
-    wsp_device_close(device);
-    return pool;
-}
-
-wsp_stats stats_of(wsp_pool *pool) {
-    wsp_stats stats = {.struct_size = sizeof stats};
-    CHECK_OK(wsp_pool_stats(pool, &stats));
-    return stats;
+    return pool_owning(counting_device_open(counter), &options);
 }

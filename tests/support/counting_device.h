@@ -3,7 +3,7 @@
 #ifndef COUNTING_DEVICE_H
 #define COUNTING_DEVICE_H
 
-#include "check.h"
+#include "pools.h"
 
 #include <pthread.h>
 
@@ -31,7 +31,5 @@ bool counting_device_holds(counting_device *counter, const void *ptr, size_t byt
 
 /* A pool that holds the only reference to such a device. */
 wsp_pool *counting_pool(counting_device *counter, uint32_t flags);
-
-wsp_stats stats_of(wsp_pool *pool);
 
 #endif

@@ -1,12 +1,12 @@
 #include "text.h"
 
 #include "base/base.h"
+#include "child.h"
 #include "counting_device.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #define PATH "recorded.csv"
@@ -118,9 +118,7 @@ TEST(a_forked_child_leaves_the_parents_file_alone_and_records_its_own) {
         fflush(NULL);
         _exit(0);
     }
-    int ending = -1;
-    waitpid(child, &ending, 0);
-    CHECK_EQ(ending, 0);
+    check_exits_cleanly(child);
     CHECK(access(PATH, F_OK) != 0);
     churn(pool, 1);
     CHECK_OK(wsp_record_stop(recorder));
@@ -145,9 +143,7 @@ TEST(a_fork_while_another_thread_records_does_not_hang_the_child) {
             _exit(wsp_shared_free(shared, wsp_shared_alloc(shared, 8, NULL)) ||
                   wsp_record_stop(recorder));
         }
-        int ending = -1;
-        waitpid(child, &ending, 0);
-        CHECK_EQ(ending, 0);
+        check_exits_cleanly(child);
     }
     pthread_join(thread, NULL);
     CHECK_OK(wsp_record_stop(recorder));
